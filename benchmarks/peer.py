@@ -1,0 +1,212 @@
+"""gwpopulation on the same files, built without bhpop: the unit of time, and the tests' oracle.
+
+Run as a subprocess, because gwpopulation sets JAX's precision for the whole process:
+
+    python benchmarks/peer.py TASK REQUEST.json REPLY.json
+"""
+
+import json
+import logging
+import sys
+import time
+from pathlib import Path
+
+import gwpopulation
+import h5py
+import jax
+import numpy as np
+import pandas as pd
+from astropy.cosmology import FlatLambdaCDM
+from gwpopulation.experimental.jax import JittedLikelihood
+from gwpopulation.models.mass import SinglePeakSmoothedMassDistribution
+from gwpopulation.models.redshift import PowerLawRedshift
+from gwpopulation.models.spin import gaussian_chi_eff
+from gwpopulation.vt import ResamplingVT
+
+LVK = FlatLambdaCDM(H0=67.90, Om0=0.3065)
+PRIORS = {
+    "alpha": (-4, 12),
+    "beta": (-2, 7),
+    "mmin": (2, 10),
+    "mmax": (30, 100),
+    "lam": (0, 1),
+    "mpp": (20, 50),
+    "sigpp": (1, 10),
+    "delta_m": (0, 10),
+    "lamb": (-10, 10),
+}
+TYPICAL = {"alpha": 3.5, "beta": 1.6, "mmin": 5.2, "mmax": 86.0, "lam": 0.035}
+TYPICAL |= {"mpp": 33.8, "sigpp": 3.4, "delta_m": 4.6, "lamb": 3.0}
+
+
+def isotropic_chi_eff_prior(chi_eff, mass_ratio, max_spin, nodes=4000):
+    """Density of chi_eff: the primary's aligned-spin density, averaged over the secondary's."""
+    size = np.linspace(1e-9, 1, 100_001)
+    secondary = np.interp((np.arange(nodes) + 0.5) / nodes, size * (1 - np.log(size)), size)
+    secondary = max_spin * np.concatenate([-secondary, secondary])
+
+    def cdf(spin):
+        size = np.clip(np.abs(spin) / max_spin, 1e-12, 1)
+        return np.sign(spin) * size * (1 - np.log(size)) / 2
+
+    def at(q, chi, step=1e-3):
+        primary = (1 + q) * chi[:, None] - q * secondary
+        return (1 + q) * (cdf(primary + step) - cdf(primary - step)).mean(axis=1) / (2 * step)
+
+    from scipy.interpolate import RegularGridInterpolator
+
+    qs, chis = np.geomspace(0.02, 1.0001, 40), np.linspace(0, 1, 200) ** 1.5
+    table = np.log(np.array([at(q, chis) for q in qs]) + 1e-12)
+    lookup = RegularGridInterpolator((qs, chis), table, bounds_error=False, fill_value=None)
+    return np.exp(lookup((mass_ratio, np.abs(chi_eff))))
+
+
+def read_real_event(path, spins):
+    with h5py.File(path) as file:
+        rows = file[next(iter(file))]["posterior_samples"][()]
+    grid = np.expm1(np.linspace(0, np.log(11), 4000))
+    distances = LVK.luminosity_distance(grid).value
+    distance = rows["luminosity_distance"].astype(float)
+    z = np.interp(distance, distances, grid)
+    mass_1, ratio = rows["mass_1"] / (1 + z), rows["mass_2"].astype(float) / rows["mass_1"]
+    prior = distance**2 * np.interp(z, grid, np.gradient(distances, grid)) * (1 + z) ** 2 * mass_1
+    columns = {"mass_1": mass_1, "mass_ratio": ratio, "redshift": z, "prior": prior / prior.mean()}
+    if spins:
+        columns["chi_eff"] = rows["chi_eff"].astype(float)
+    return pd.DataFrame(columns)
+
+
+def read_real_data(event_folders, injection_file, spins=False):
+    paths = [path for folder in event_folders for path in sorted(Path(folder).glob("*.h5"))]
+    events = [read_real_event(path, spins) for path in paths]
+    with h5py.File(injection_file) as file:
+        found = {name: np.asarray(file[name][()], float) for name in file}
+    found["prior"] *= (2 * 0.998) ** 2
+    names = ["mass_1", "mass_ratio", "redshift", "prior", "total_generated", "analysis_time"]
+    injections = {name: found[name] for name in names}
+    if spins:
+        q = found["mass_ratio"]
+        aligned = found["a_1"] * found["cos_tilt_1"] + q * found["a_2"] * found["cos_tilt_2"]
+        injections["chi_eff"] = aligned / (1 + q)
+        injections["prior"] *= isotropic_chi_eff_prior(injections["chi_eff"], q, 0.998)
+        joined = pd.concat(events, keys=range(len(events)))
+        joined["prior"] *= isotropic_chi_eff_prior(joined.chi_eff, joined.mass_ratio, 0.99)
+        events = [frame for _, frame in joined.groupby(level=0)]
+    return events, injections
+
+
+def read_exported_data(path):
+    with np.load(path) as file:
+        columns = {name: file[name] for name in file}
+    table = pd.DataFrame({n[7:]: v for n, v in columns.items() if n.startswith("events/")})
+    events = [frame.drop(columns="event") for _, frame in table.groupby("event")]
+    return events, {n[11:]: v for n, v in columns.items() if n.startswith("injections/")}
+
+
+def power_law_peak(spins=False, grid=(1000, 500)):
+    redshift = PowerLawRedshift(z_max=1.9, cosmo_model="Planck15_LAL")
+    parts = [SinglePeakSmoothedMassDistribution(normalization_shape=grid), redshift]
+    return parts + [gaussian_chi_eff] * spins
+
+
+def build_likelihood(request, double):
+    gwpopulation.set_backend("jax", enable_x64=double)
+    from bilby.hyper.model import Model
+
+    spins, grid = request.get("spins", False), tuple(request.get("grid", (1000, 500)))
+    if "exported" in request:
+        events, injections = read_exported_data(request["exported"])
+    else:
+        events, injections = read_real_data(request["events"], request["injections"], spins)
+    injections = {n: jax.numpy.asarray(v) if v.ndim else float(v) for n, v in injections.items()}
+    selection = ResamplingVT(
+        Model(power_law_peak(spins, grid), cache=False), injections, n_events=len(events)
+    )
+    population = Model(power_law_peak(spins, grid), cache=False)
+    likelihood = gwpopulation.hyperpe.HyperparameterLikelihood(
+        events, population, selection_function=selection
+    )
+    # One eager call fills the interpolation caches, which cannot be filled under jit.
+    likelihood.log_likelihood_ratio(request.get("points", [TYPICAL])[0])
+    return likelihood
+
+
+def median_seconds(call, repeats=60):
+    jax.block_until_ready(call())
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        jax.block_until_ready(call())
+        times.append(time.perf_counter() - start)
+    return float(np.median(times))
+
+
+def evaluate(request):
+    """ln L, its variance, and the expected detections per unit local rate, at given points."""
+    likelihood = build_likelihood(request, double=True)
+    selection = likelihood.selection_function
+
+    @jax.jit
+    def at(point):
+        value, variance = likelihood.ln_likelihood_and_variance(point)
+        volume = selection.detection_efficiency(point)[0] * selection.surveyed_hypervolume(point)
+        return {"log_likelihood": value, "variance": variance, "sensitive_volume": volume}
+
+    return [jax.tree.map(float, at(point)) for point in request["points"]]
+
+
+def calls(request):
+    """Seconds for one value, one value with its gradient, and one resampled catalog."""
+    likelihood = build_likelihood(request, double=False)
+    selection = likelihood.selection_function
+    value = jax.jit(likelihood.log_likelihood_ratio)
+    gradient = jax.jit(jax.value_and_grad(likelihood.log_likelihood_ratio))
+
+    @jax.jit
+    def resample(point, key):
+        weights = selection.model.prob(selection.data, **point) / selection.data["prior"]
+        rows = jax.random.choice(key, len(weights), (100,), p=weights / weights.sum())
+        return [selection.data[name][rows] for name in ("mass_1", "mass_ratio", "redshift")]
+
+    key = jax.random.key(0)
+    return {
+        "value": median_seconds(lambda: value(TYPICAL)),
+        "gradient": median_seconds(lambda: gradient(TYPICAL)),
+        "resample": median_seconds(lambda: resample(TYPICAL, key)),
+    }
+
+
+def fit(request):
+    """The peer fit: nautilus with 1,000 live points, to 2,000 effective draws."""
+    import nautilus
+
+    likelihood = JittedLikelihood(build_likelihood(request, double=False))
+    prior = nautilus.Prior()
+    for name, limits in PRIORS.items():
+        prior.add_parameter(name, dist=limits)
+
+    def log_likelihood(point):
+        value = likelihood.log_likelihood_ratio({name: float(x) for name, x in point.items()})
+        return value if value > -1e30 else -np.inf
+
+    sampler = nautilus.Sampler(prior, log_likelihood, n_live=1000, seed=request["seed"])
+    sampler.run(n_eff=2000)
+    draws, log_weights, _ = sampler.posterior()
+    quantiles = np.quantile(
+        draws, [0.05, 0.5, 0.95], axis=0, weights=np.exp(log_weights), method="inverted_cdf"
+    )
+    return {
+        "calls": int(sampler.n_like),
+        "parameters": {
+            name: dict(zip(("q05", "median", "q95"), column.tolist(), strict=True))
+            for name, column in zip(PRIORS, quantiles.T, strict=True)
+        },
+    }
+
+
+if __name__ == "__main__":
+    logging.getLogger("bilby").setLevel(logging.ERROR)
+    task, request_file, reply_file = sys.argv[1:]
+    tasks = {"evaluate": evaluate, "calls": calls, "fit": fit}
+    reply = tasks[task](json.loads(Path(request_file).read_text()))
+    Path(reply_file).write_text(json.dumps(reply))

@@ -1,0 +1,1 @@
+"""The data: events, injections and posteriors, with their readers and writers."""

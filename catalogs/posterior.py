@@ -1,0 +1,62 @@
+"""Posterior draws of a population's parameters, and their netCDF file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import h5netcdf
+import numpy as np
+
+from bhpop.runtime.formats import check_stamp, reading, stamp
+
+QUANTILES = {"q05": 0.05, "median": 0.5, "q95": 0.95}
+Columns = Mapping[str, np.ndarray]
+
+
+def quantiles(draws: np.ndarray) -> dict[str, float]:
+    return {name: float(np.quantile(draws, share)) for name, share in QUANTILES.items()}
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Equally weighted draws, chain after chain, with a statistic such as ln L for each."""
+
+    draws: Columns
+    stats: Columns = field(default_factory=dict)
+    chains: int = 1
+
+    def __len__(self) -> int:
+        return len(next(iter(self.draws.values())))
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self.draws[name]
+
+    def quantiles(self) -> dict[str, dict[str, float]]:
+        return {name: quantiles(column) for name, column in self.draws.items()}
+
+    def write(self, path: Path) -> None:
+        """netCDF4 in the layout that ArviZ opens."""
+        shape = {"chain": self.chains, "draw": len(self) // self.chains}
+        with h5netcdf.File(path, "w") as file:
+            file.attrs.update(stamp("posterior"))
+            for title, columns in (("posterior", self.draws), ("sample_stats", self.stats)):
+                if not columns:
+                    continue
+                group = file.create_group(title)
+                group.dimensions = shape
+                for axis, size in shape.items():
+                    group.create_variable(axis, (axis,), data=np.arange(size))
+                for name, column in columns.items():
+                    data = np.asarray(column, float).reshape(*shape.values())
+                    group.create_variable(name, tuple(shape), data=data)
+
+    @classmethod
+    def read(cls, path: Path) -> "Posterior":
+        with reading(path, "a bhpop posterior"), h5netcdf.File(path, "r") as file:
+            check_stamp(file.attrs, "posterior", path)
+            groups = {
+                title: {n: v[...].ravel() for n, v in group.variables.items() if v.ndim == 2}
+                for title, group in file.groups.items()
+            }
+            chains = file["posterior"].dimensions["chain"].size
+        return cls(groups["posterior"], groups.get("sample_stats", {}), chains)

@@ -1,0 +1,123 @@
+"""Binaries in the detector's frame, with the density that they were drawn under."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from bhpop.populations.binaries import COMPONENT_SPINS, SPIN_RANGES, effective_spin
+from bhpop.populations.cosmology import Cosmology
+from bhpop.populations.spins import log_isotropic_chi_eff
+from bhpop.runtime.errors import InputError
+
+COLUMNS = ("mass_1_detector", "mass_2_detector", "luminosity_distance", "log_prior")
+
+
+class SourceFrame(NamedTuple):
+    mass_1: np.ndarray
+    mass_2: np.ndarray
+    redshift: np.ndarray
+    log_prior: np.ndarray  # over the three above
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Posterior samples or found injections. Masses are in M☉ and distances in Mpc.
+
+    The density they were drawn under is exp(`log_prior`), over both detector-frame masses and
+    the distance, times that of isotropic spins with magnitudes uniform up to `max_spin`.
+    Any other spin distribution is folded into `log_prior`.
+    """
+
+    mass_1_detector: np.ndarray
+    mass_2_detector: np.ndarray
+    luminosity_distance: np.ndarray
+    log_prior: np.ndarray
+    spins: Mapping[str, np.ndarray] = field(default_factory=dict)
+    max_spin: float = 1.0
+
+    @classmethod
+    def from_source_frame(
+        cls,
+        source: SourceFrame,
+        cosmology: Cosmology,
+        spins: Mapping[str, np.ndarray] | None = None,
+        max_spin: float = 1.0,
+    ) -> "Samples":
+        z = source.redshift
+        return cls(
+            source.mass_1 * (1 + z),
+            source.mass_2 * (1 + z),
+            np.exp(cosmology.log_distance(z)),
+            source.log_prior - cosmology.log_frame_jacobian(z),
+            spins or {},
+            max_spin,
+        )
+
+    def __len__(self) -> int:
+        return len(self.log_prior)
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Samples":
+        spins = {name: column[rows] for name, column in self.spins.items()}
+        return replace(self, **{name: getattr(self, name)[rows] for name in COLUMNS}, spins=spins)
+
+    @property
+    def columns(self) -> dict[str, np.ndarray]:
+        return {name: getattr(self, name) for name in COLUMNS} | dict(self.spins)
+
+    @property
+    def mass_ratio(self) -> np.ndarray:
+        return np.asarray(self.mass_2_detector / self.mass_1_detector)
+
+    def source_frame(self, cosmology: Cosmology) -> SourceFrame:
+        z = cosmology.redshift(self.luminosity_distance)
+        log_prior = self.log_prior + cosmology.log_frame_jacobian(z)
+        return SourceFrame(
+            self.mass_1_detector / (1 + z), self.mass_2_detector / (1 + z), z, log_prior
+        )
+
+    def spin_columns(self, names: Sequence[str], owner: str) -> dict[str, np.ndarray]:
+        spins = dict(self.spins)
+        if "chi_eff" in names and "chi_eff" not in spins and spins.keys() >= set(COMPONENT_SPINS):
+            spins["chi_eff"] = effective_spin(self.mass_ratio, spins)
+        for name in names:
+            if name not in spins:
+                raise InputError(f"{owner}: has no {name} column, which the spin model needs")
+        return {name: spins[name] for name in names}
+
+    def log_isotropic_spins(self, spins: Mapping[str, np.ndarray]) -> np.ndarray | float:
+        """The spin factor of the draw density, over the coordinates in `spins`."""
+        if "chi_eff" in spins:
+            return log_isotropic_chi_eff(spins["chi_eff"], self.mass_ratio, self.max_spin)
+        return -2 * float(np.log(2 * self.max_spin)) if spins else 0.0
+
+    def check(self, owner: str) -> None:
+        """Refuse values that would otherwise turn into a silently wrong answer."""
+        if not len(self):
+            raise InputError(f"{owner}: has no samples")
+        for name, column in self.columns.items():
+            if np.shape(column) != (len(self),):
+                raise InputError(f"{owner}: {name} is not one column of {len(self)} rows")
+            require_rows(np.isfinite(column), owner, f"{name} is not a finite number")
+            if name in SPIN_RANGES:
+                low, high = SPIN_RANGES[name]
+                inside = (column >= low - 1e-6) & (column <= high + 1e-6)
+                require_rows(inside, owner, f"{name} is outside {low:g} to {high:g}")
+            elif name != "log_prior":
+                require_rows(column > 0, owner, f"{name} is not positive")
+        require_rows(self.mass_ratio <= 1, owner, "the second mass is the heavier")
+
+    def digest(self) -> str:
+        """A hash of the masses and distances: equal for the same samples, whatever their file."""
+        columns = np.stack([getattr(self, name) for name in COLUMNS[:3]]).astype("<f4")
+        return hashlib.sha256(columns.tobytes()).hexdigest()
+
+
+def require_rows(good: np.ndarray, owner: str, fault: str) -> None:
+    if not good.all():
+        raise InputError(
+            f"{owner}: {fault} in {np.sum(~good):,} of {len(good):,} rows, "
+            f"first in row {np.argmin(good) + 1}"
+        )

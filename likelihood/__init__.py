@@ -1,0 +1,1 @@
+"""The exact hierarchical likelihood, its samplers, the evidence and the rate."""

@@ -1,0 +1,34 @@
+"""Finding parameters that make the density jump, whether or not the model says so."""
+
+import numpy as np
+
+from bhpop.likelihood.exact import Likelihood
+
+ZOOMS, STEPS = 5, 8
+
+
+def find_hard_edge(likelihood: Likelihood, typical: np.ndarray) -> str | None:
+    """The first parameter for which some point's weight changes by a finite step.
+
+    Each parameter crosses its posterior range, and the search zooms in on the largest change:
+    a smooth one shrinks with the interval, and a jump does not.
+    """
+    model, points = likelihood.model, likelihood.points
+    population = likelihood.full.population
+    for axis, name in enumerate(model.free_parameters):
+        scores = np.tile(typical[0], (STEPS, 1))
+        scores[:, axis] = np.linspace(*np.quantile(typical[:, axis], [0.02, 0.98]), STEPS)
+        shares = next(likelihood.shares(model.prior_map.values(scores), population))
+        # Points that never matter cannot bias anything.
+        rows = np.flatnonzero(shares.max(axis=0) * points.sizes[points.owners] > 0.01)
+        columns = {key: column[rows] for key, column in points.columns.items()}
+        log_scale = None
+        for _ in range(ZOOMS + 1):
+            log_density = population.tabulate(columns, model.prior_map.values(scores), "double")
+            log_scale = log_density.max(axis=0).clip(min=-1e30) if log_scale is None else log_scale
+            changes = np.abs(np.diff(np.exp((log_density - log_scale).clip(max=3)), axis=0))
+            step = int(changes.max(axis=1).argmax())
+            scores[:, axis] = np.linspace(scores[step, axis], scores[step + 1, axis], STEPS)
+        if changes.max() > 0.05:
+            return name
+    return None

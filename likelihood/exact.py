@@ -1,0 +1,137 @@
+"""The hierarchical likelihood of a catalog, with the rate marginalised under a 1/R prior."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from bhpop.catalogs.events import Catalog
+from bhpop.catalogs.injections import Injections
+from bhpop.likelihood.points import Points, pack, prepare
+from bhpop.likelihood.sums import EMPTY, Sums, combine, sums_of_draws, value_and_gradient
+from bhpop.populations.model import Model
+from bhpop.populations.parts import Draws
+from bhpop.populations.population import CHUNK_DRAWS, Population
+from bhpop.populations.validation import check_model, explain_invalid
+from bhpop.runtime.compute import Precision, in_batches, keep_compilations, using
+from bhpop.runtime.errors import unknown
+
+BLOCK_WIDTH = 256
+
+
+class Evaluation(NamedTuple):
+    """The likelihood and its Monte Carlo error, with one row for each draw."""
+
+    log_likelihood: np.ndarray  # −∞ with at most 4N effective injections
+    variance: np.ndarray  # of ln L
+    effective_samples: np.ndarray  # (draws, events)
+    effective_injections: np.ndarray
+    log_detections: np.ndarray  # ln(expected detections), in the model's own normalisation
+    event_log_likelihood: np.ndarray  # (draws, events), each with its share of the selection term
+
+
+class Evaluator:
+    """The likelihood over one set of points: all of them, or a weighted subset."""
+
+    def __init__(
+        self,
+        model: Model,
+        population: Population,
+        points: Points,
+        precision: Precision,
+        width: int = BLOCK_WIDTH,
+    ) -> None:
+        self.model, self.population, self.points = model, population, points
+        self.precision = precision
+        blocks = pack(points, population.inputs, width)
+        self._host = blocks._replace(columns={}, log_weight=None, inclusion=None)
+        with using(precision):
+            self.blocks = jax.device_put(blocks)
+        terms = 2**22 if jax.default_backend() == "cpu" else 2**27
+        self.batch = int(np.clip(2 ** int(np.log2(terms / blocks.log_weight.size + 1)), 1, 128))
+        self.offset = float((points.log_scale[:-1] - points.log_scale[-1]).sum())
+
+    def __call__(self, draws: Draws) -> Evaluation:
+        function = partial(sums_of_draws, self.population, self.blocks)
+        raw = in_batches(function, draws, self.batch, self.precision)
+        sums = Sums(*(np.asarray(part, float) for part in raw))
+        allowed = self.model.allowed(draws)
+        invalid = allowed & ~(sums.log_total < np.inf).all(axis=1)
+        if invalid.any():
+            first = {name: column[invalid][:1] for name, column in draws.items()}
+            explain_invalid(self.model.name, self.population, self.points.columns, first)
+        value, variance, guarded = combine(sums, self._host)
+        events = len(self.points.sizes) - 1
+        log_detections = sums.log_total[:, -1] + self.points.log_scale[-1]
+        event_terms = sums.log_total[:, :events] + self.points.log_scale[:-1]
+        return Evaluation(
+            np.where(allowed & guarded & (value > EMPTY / 2), value + self.offset, -np.inf),
+            variance,
+            1 / sums.inverse_size[:, :events],
+            1 / np.maximum(sums.inverse_size[:, -1] - self._host.inverse_drawn[-1], 1e-30),
+            log_detections,
+            event_terms - log_detections.clip(min=EMPTY)[:, None],
+        )
+
+
+class Likelihood:
+    """The exact likelihood of `events` under `model`, with the selection of `injections`.
+
+    Parameter values are numbers or equally long arrays; those left out are fixed or typical.
+    ln L includes a constant from the events' sampling priors, so compare only on the same data.
+    """
+
+    def __init__(
+        self, model: Model, events: Catalog, injections: Injections, precision: Precision = "single"
+    ) -> None:
+        if precision not in ("single", "double"):
+            raise unknown("precision", precision, ("single", "double"))
+        keep_compilations()
+        self.model = model.with_default_redshift(injections.default_redshift(model.cosmology))
+        self.events, self.injections, self.precision = events, injections, precision
+        check_model(self.model, self.model.draw_prior(32), injections.coverage(model.cosmology))
+        self.points = prepare(self.model, events, injections, precision)
+        self.full = Evaluator(self.model, self.model.population, self.points, precision)
+
+    def resolve(self, draws: Draws) -> None:
+        """Refine the model's tables until they are accurate at `draws`."""
+        population = self.full.population.resolved(draws)
+        if population != self.full.population:
+            self.full = Evaluator(self.model, population, self.points, self.precision)
+
+    def shares(self, draws: Draws, population: Population) -> Iterator[np.ndarray]:
+        """Each point's share of its sum, as (draws, points), for a few draws at a time."""
+        points = self.points
+        for start in range(0, len(next(iter(draws.values()))), CHUNK_DRAWS):
+            some = {name: column[start : start + CHUNK_DRAWS] for name, column in draws.items()}
+            terms = population.tabulate(points.columns, some)
+            if not terms.max() < np.inf:
+                explain_invalid(self.model.name, population, points.columns, some)
+            terms += points.log_weight
+            peaks = np.maximum.reduceat(terms, points.starts, axis=1).clip(min=EMPTY)
+            terms -= np.repeat(peaks, points.sizes, axis=1)
+            np.exp(terms, out=terms)
+            totals = np.add.reduceat(terms, points.starts, axis=1).clip(min=1)
+            terms /= np.repeat(totals, points.sizes, axis=1)
+            yield terms
+
+    def evaluate(self, values: Mapping[str, Any]) -> Evaluation:
+        draws = self.model.complete(values)
+        self.resolve(draws)
+        return self.full(draws)
+
+    def __call__(self, values: Mapping[str, Any]) -> np.ndarray:
+        """ln L, one value for each draw."""
+        return self.evaluate(values).log_likelihood
+
+    def value_and_gradient(self, values: Mapping[str, float]) -> tuple[float, dict[str, float]]:
+        """ln L and its gradient at one point, with the tables as `resolve` or a call left them.
+
+        The gradient cannot see a hard edge that moves across samples.
+        """
+        point = {name: column[0] for name, column in self.model.complete(values).items()}
+        with using(self.precision):
+            value, slopes = value_and_gradient(self.full.population, self.full.blocks, point)
+        return float(value) + self.full.offset, {name: float(slopes[name]) for name in point}

@@ -1,0 +1,88 @@
+"""A mixture of Student-t distributions, fitted to weighted draws: the sampler's proposal."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import gammaln
+
+DEGREES = 12.0
+DEFENSIVE_SHARE, DEFENSIVE_WIDTH = 0.04, 1.5
+
+
+def effective_size(weights: np.ndarray) -> float:
+    """Kish's effective number of draws."""
+    return float(weights.sum() ** 2 / (weights**2).sum()) if weights.any() else 0.0
+
+
+def relative_weights(log_weights: np.ndarray) -> np.ndarray:
+    return np.asarray(np.exp(log_weights - max(log_weights.max(), -1e300)))
+
+
+def log_unit_normal(scores: np.ndarray) -> np.ndarray:
+    return np.asarray(-0.5 * (scores**2 + np.log(2 * np.pi)).sum(axis=1))
+
+
+@dataclass(frozen=True)
+class Mixture:
+    shares: np.ndarray
+    means: np.ndarray
+    roots: np.ndarray  # Cholesky factors of the scale matrices
+
+    @classmethod
+    def standard(cls, dimensions: int) -> "Mixture":
+        return cls(np.ones(1), np.zeros((1, dimensions)), np.eye(dimensions)[None])
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        component = rng.choice(len(self.shares), count, p=self.shares)
+        normal = rng.standard_normal((count, self.means.shape[1]))
+        normal /= np.sqrt(rng.chisquare(DEGREES, count) / DEGREES)[:, None]
+        return np.asarray(
+            self.means[component] + np.einsum("nij,nj->ni", self.roots[component], normal)
+        )
+
+    def _terms(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """ln(share × density) and the squared distance, as (components, points)."""
+        size = self.means.shape[1]
+        whitened = np.linalg.inv(self.roots) @ (points.T - self.means[:, :, None])
+        distances = np.einsum("kin,kin->kn", whitened, whitened)
+        log_scale = np.log(self.shares) - np.log(np.diagonal(self.roots, 0, 1, 2)).sum(axis=1)
+        log_scale += gammaln((DEGREES + size) / 2) - gammaln(DEGREES / 2)
+        log_scale -= size / 2 * np.log(DEGREES * np.pi)
+        return log_scale[:, None] - (DEGREES + size) / 2 * np.log1p(distances / DEGREES), distances
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        terms = self._terms(points)[0]
+        peak = terms.max(axis=0)
+        return np.asarray(peak + np.log(np.exp(terms - peak).sum(axis=0)))
+
+    @classmethod
+    def fit(cls, points: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> "Mixture":
+        """Expectation-maximisation, with as many components as the effective draws support."""
+        kept = weights > 1e-3 * weights.mean()
+        points, weights = points[kept], weights[kept] / weights[kept].sum()
+        effective, size = effective_size(weights), points.shape[1]
+        count = int(np.clip(effective / (25 * size + 50), 1, 8))
+        centre = weights @ points
+        overall = (weights * (points - centre).T) @ (points - centre)
+        overall += np.diag(np.diag(overall) * size / effective + 1e-12)
+        root = np.linalg.cholesky(overall)
+        starts = points[rng.choice(len(points), count, p=weights)]
+        mixture = cls(np.full(count, 1 / count), (starts + centre) / 2, np.stack([root] * count))
+        for _ in range(12 if count > 1 else 3):
+            terms, distances = mixture._terms(points)
+            belonging = np.exp(terms - terms.max(axis=0))
+            belonging *= weights / belonging.sum(axis=0)
+            shares = belonging.sum(axis=1) + 1e-9
+            pull = belonging * (DEGREES + size) / (DEGREES + distances)
+            means = pull @ points / (pull.sum(axis=1)[:, None] + 1e-12)
+            offsets = points.T - means[:, :, None]
+            scatter = (offsets * pull[:, None]) @ offsets.transpose(0, 2, 1)
+            # Shrinking towards the overall shape keeps a thin component from collapsing.
+            prior = size / effective
+            scales = (scatter + prior * overall) / (shares + prior)[:, None, None]
+            mixture = cls(shares / shares.sum(), means, np.linalg.cholesky(scales))
+        return cls(
+            np.append(mixture.shares * (1 - DEFENSIVE_SHARE), DEFENSIVE_SHARE),
+            np.vstack([mixture.means, centre]),
+            np.vstack([mixture.roots, DEFENSIVE_WIDTH * root[None]]),
+        )

@@ -1,0 +1,1 @@
+"""What the universe makes: parameters, priors, masses, spins, redshifts and cosmology."""

@@ -1,0 +1,229 @@
+"""The six phenomenological models of Fishbach et al. 2021 (F), on one broken power law."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpyro.distributions as dist
+
+from bhpop.populations.binaries import Limits
+from bhpop.populations.model import Model
+from bhpop.populations.numerics import Array, log_power_integral, tabulated
+from bhpop.populations.pairing import log_power_law_pairing, power_law_pairing
+from bhpop.populations.parts import Part, log_density
+from bhpop.populations.priors import POSITIVE, SOLAR_MASS, Parameter
+from bhpop.populations.rates import POWER_LAW_RATE_PARAMETERS, power_law_rate
+
+CUTOFF_SLOPE, CUTOFF_END = -20.0, 100.0
+BIN_EDGE = 0.4
+
+
+def _log_area(m_min: Array, m_break: Array, m_max: Array, alpha_1: Array, alpha_2: Array) -> Array:
+    below = jnp.maximum(jnp.log(m_break / m_min), 1e-7)
+    above = jnp.maximum(jnp.log(m_max / m_break), 1e-7)
+    # Below the break, m → m_break/x turns the slope alpha_1 into −alpha_1 − 2.
+    pieces = log_power_integral(-alpha_1 - 2, below), log_power_integral(alpha_2, above)
+    return jnp.log(m_break) + jnp.logaddexp(*pieces)
+
+
+def _log_shape(
+    log_mass: Array, m_min: Array, log_break: Array, m_max: Array, alpha_1: Array, alpha_2: Array
+) -> Array:
+    inside = (log_mass >= jnp.log(m_min)) & (log_mass <= jnp.log(m_max))
+    from_break = log_mass - log_break
+    return jnp.where(inside, jnp.where(from_break < 0, alpha_1, alpha_2) * from_break, -jnp.inf)
+
+
+def broken_power_law(
+    log_mass_1: Array, m_min: Array, m_break: Array, m_max: Array, alpha_1: Array, alpha_2: Array
+) -> Array:
+    """ln p(m1) (F eq. 4)."""
+    m_break = jnp.clip(m_break, m_min, m_max)
+    shape = _log_shape(log_mass_1, m_min, jnp.log(m_break), m_max, alpha_1, alpha_2)
+    return shape - _log_area(m_min, m_break, m_max, alpha_1, alpha_2)
+
+
+def truncated(log_mass_1: Array, m_min: Array, m_break: Array, alpha_1: Array) -> Array:
+    return broken_power_law(log_mass_1, m_min, m_break, CUTOFF_END, alpha_1, CUTOFF_SLOPE)
+
+
+def binned_truncated(
+    log_mass_1: Array,
+    redshift: Array,
+    m_min_low: Array,
+    m_break_low: Array,
+    alpha_1_low: Array,
+    m_min_high: Array,
+    m_break_high: Array,
+    alpha_1_high: Array,
+) -> Array:
+    low = truncated(log_mass_1, m_min_low, m_break_low, alpha_1_low)
+    high = truncated(log_mass_1, m_min_high, m_break_high, alpha_1_high)
+    return jnp.where(redshift > BIN_EDGE, high, low)
+
+
+@log_density
+def binned_pairing(
+    log_mass_1: Array,
+    log_mass_2: Array,
+    redshift: Array,
+    m_min_low: Array,
+    beta_low: Array,
+    m_min_high: Array,
+    beta_high: Array,
+) -> Array:
+    m_min = jnp.where(redshift > BIN_EDGE, m_min_high, m_min_low)
+    beta = jnp.where(redshift > BIN_EDGE, beta_high, beta_low)
+    return log_power_law_pairing(log_mass_1, log_mass_2, m_min, beta)
+
+
+def evolving_broken_power_law(
+    log_mass_1: Array,
+    redshift: Array,
+    limits: Limits,
+    m_min: Array,
+    m_max: Array,
+    alpha_1: Array,
+    alpha_2: Array,
+    b_0: Array,
+    b_1: Array,
+) -> Array:
+    def m_break(z: Array) -> Array:
+        """F Table 1."""
+        return m_min + (m_max - m_min) * b_0 / (b_0 + (1 - b_0) * jnp.exp(-b_1 * z))
+
+    def log_area(z: Array) -> Array:
+        return _log_area(m_min, m_break(z), m_max, alpha_1, alpha_2)
+
+    log_break = tabulated(lambda z: jnp.log(m_break(z)), redshift, limits.max_redshift)
+    shape = _log_shape(log_mass_1, m_min, log_break, m_max, alpha_1, alpha_2)
+    return shape - tabulated(log_area, redshift, limits.max_redshift)
+
+
+def evolving_truncated(
+    log_mass_1: Array,
+    redshift: Array,
+    limits: Limits,
+    m_min: Array,
+    alpha_1: Array,
+    b_0: Array,
+    b_1: Array,
+) -> Array:
+    return evolving_broken_power_law(
+        log_mass_1, redshift, limits, m_min, CUTOFF_END, alpha_1, CUTOFF_SLOPE, b_0, b_1
+    )
+
+
+def evolving_slope_broken_power_law(
+    log_mass_1: Array,
+    redshift: Array,
+    limits: Limits,
+    m_min: Array,
+    m_break: Array,
+    m_max: Array,
+    alpha_1: Array,
+    alpha_2: Array,
+    alpha_2_slope: Array,
+) -> Array:
+    m_break = jnp.clip(m_break, m_min, m_max)
+
+    def slope(z: Array) -> Array:
+        return alpha_2 + alpha_2_slope * z
+
+    def log_area(z: Array) -> Array:
+        return _log_area(m_min, m_break, m_max, alpha_1, slope(z))
+
+    shape = _log_shape(log_mass_1, m_min, jnp.log(m_break), m_max, alpha_1, slope(redshift))
+    return shape - tabulated(log_area, redshift, limits.max_redshift)
+
+
+def _mass(low: float, high: float, typical: float, description: str) -> Parameter:
+    return Parameter(dist.Uniform(low, high), typical, SOLAR_MASS, description, POSITIVE)
+
+
+def _slope(low: float, high: float, typical: float, description: str) -> Parameter:
+    return Parameter(dist.Uniform(low, high), typical, "", description)
+
+
+_SHARED = {
+    "m_min": _mass(2, 10, 6.0, "lightest black hole"),
+    "alpha_1": _slope(-5, 2, -1.8, "slope of m1 below the break"),
+    "beta": _slope(-4, 12, 1.3, "slope of the mass ratio"),
+}
+_CUTOFF = {"m_break": _mass(30, 100, 55.0, "start of the cut-off")}
+_END = {"m_max": _mass(65, 100, 87.0, "heaviest black hole")}
+_BREAK = {"m_break": _mass(20, 65, 38.0, "where the slope changes")}
+_UPPER_SLOPE = {"alpha_2": _slope(-10, 2, -6.5, "slope of m1 above the break, at z = 0")}
+_MOVING_BREAK = {
+    "b_0": Parameter(dist.Uniform(0, 1), 0.3, "", "place of the break at z = 0", (0.0, 1.0)),
+    "b_1": _slope(-4, 4, 1.8, "growth of the break with redshift"),
+}
+_BINNED = {
+    f"{name}_{side}": parameter
+    for side, typical in (("low", 42.0), ("high", 73.0))
+    for name, parameter in (_SHARED | {"m_break": _mass(30, 100, typical, "cut-off")}).items()
+}
+
+
+def _model(
+    name: str,
+    mass: Callable[..., Array],
+    parameters: dict[str, Parameter],
+    description: str,
+    pairing: Part = power_law_pairing,
+    **options: Any,
+) -> Model:
+    return Model(
+        name,
+        log_density(mass),
+        pairing,
+        power_law_rate,
+        parameters=parameters | POWER_LAW_RATE_PARAMETERS,
+        normalised=True,
+        description=description,
+        **options,
+    )
+
+
+MODELS = [
+    _model("truncated", truncated, _SHARED | _CUTOFF, "a power law with a sharp cut-off"),
+    _model(
+        "binned-truncated",
+        binned_truncated,
+        _BINNED,
+        "truncated, separately below (_low) and above (_high) z = 0.4",
+        binned_pairing,
+        growth=lambda m_break_low, m_break_high: m_break_high - m_break_low,
+    ),
+    _model(
+        "evolving-truncated",
+        evolving_truncated,
+        _SHARED | _MOVING_BREAK,
+        "truncated, with the cut-off moving with redshift",
+        growth=lambda b_1: b_1,
+    ),
+    _model(
+        "broken-power-law",
+        broken_power_law,
+        _SHARED | _END | _BREAK | {"alpha_2": _slope(-12, 2, -6.5, "slope of m1 above the break")},
+        "two power laws that meet at a break",
+    ),
+    _model(
+        "evolving-broken-power-law",
+        evolving_broken_power_law,
+        _SHARED | _END | _UPPER_SLOPE | _MOVING_BREAK,
+        "broken-power-law, with the break moving with redshift",
+        growth=lambda b_1: b_1,
+    ),
+    _model(
+        "evolving-slope-broken-power-law",
+        evolving_slope_broken_power_law,
+        _SHARED
+        | _END
+        | _BREAK
+        | _UPPER_SLOPE
+        | {"alpha_2_slope": _slope(-12, 12, 1.0, "change of alpha_2 per unit redshift")},
+        "broken-power-law, with the upper slope linear in redshift",
+        growth=lambda alpha_2_slope: alpha_2_slope,
+    ),
+]

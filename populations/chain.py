@@ -1,0 +1,213 @@
+"""Black hole masses from a progenitor function and a remnant map (G eqs. 4–7).
+
+G is Golomb, Isi & Farr 2024. The mass function is a small table that every sample looks up.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bhpop.populations.binaries import Limits
+from bhpop.populations.numerics import (
+    HALF_LOG_2PI,
+    Array,
+    log_planck_taper,
+    look_up,
+    look_up_2d,
+)
+from bhpop.populations.parts import Density, Draws, Formula, Part, Scope
+from bhpop.runtime.compute import in_batches, over_draws
+from bhpop.runtime.errors import ModelError
+
+TAPER_START, TAPER_WIDTH = 5.0, 2.5
+# Tables hold this for ln(0), which cannot be interpolated.
+NOTHING = -1e4
+# The root-mean-square error allowed in ln(mass function), from interpolation along each axis.
+TOLERANCE = 0.003
+MAX_MASS_NODES, MAX_REDSHIFT_NODES = 2048, 512
+
+
+def log_taper(mass: Array) -> Array:
+    return log_planck_taper(mass, TAPER_START, TAPER_WIDTH)
+
+
+def log_tail_shape(log_mass: Array, log_largest: Array, scope: Scope) -> Array:
+    """ln of second-generation dN/dm, over first-generation dN/dm at the largest remnant (G eq. 6)."""
+    log_ratio = log_mass - log_largest
+    turn_on = math.log(2) + jax.nn.log_sigmoid(jnp.expm1(log_ratio) / 0.05)
+    return scope["log_f_pl"] + turn_on - scope["c"] * log_ratio
+
+
+@dataclass(frozen=True)
+class RemnantChain(Part):
+    """dN/dm1 × dN/dm2. It is not renormalised at each redshift: the progenitors stay fixed.
+
+    `progenitors` is a density over `progenitor_mass`, and `remnant` gives the median remnant
+    mass, or zero where none is left. Either may take `redshift`.
+    """
+
+    progenitors: Density
+    remnant: Formula
+    progenitor_range: tuple[float, float] = (1.0, 300.0)
+    second_generation: bool = True
+    mass_nodes: int = 192
+    redshift_nodes: int = 8
+
+    @property
+    def name(self) -> str:
+        return f"{self.progenitors.name} or {self.remnant.name}"
+
+    @property
+    def evolves(self) -> bool:
+        return "redshift" in self.progenitors.inputs + self.remnant.inputs
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        tail = ("c", "log_f_pl") if self.second_generation else ()
+        names = (*self.progenitors.inputs, *self.remnant.inputs, "sigma", *tail)
+        return ("log_mass_1", "log_mass_2", *(n for n in names if n != "progenitor_mass"))
+
+    @property
+    def log_progenitor_range(self) -> tuple[float, float]:
+        return math.log(self.progenitor_range[0]), math.log(self.progenitor_range[1])
+
+    def log_progenitors(self, log_progenitor: Array, scope: Scope) -> Array:
+        """ln dN/d(ln progenitor mass)."""
+        scope = {**scope, "progenitor_mass": jnp.exp(log_progenitor)}
+        return self.progenitors.log_density(scope) + log_progenitor
+
+    def log_remnant(self, log_progenitor: Array, scope: Scope) -> Array:
+        """ln(median remnant mass); far below any black hole where none is left."""
+        mass = self.remnant({**scope, "progenitor_mass": jnp.exp(log_progenitor)})
+        return jnp.log(jnp.maximum(mass, 1e-6))
+
+    def log_largest_remnant(self, scope: Scope) -> Array:
+        """ln M_BHmax at the single redshift in `scope`, by a search and a finer one."""
+        grid = jnp.linspace(*self.log_progenitor_range, 256)
+        peak = grid[jnp.argmax(self.log_remnant(grid, scope))]
+        nearby = peak + (grid[1] - grid[0]) * jnp.linspace(-1, 1, 65)
+        return self.log_remnant(jnp.clip(nearby, *self.log_progenitor_range), scope).max()
+
+    def _progenitor_cells(self, scope: Scope) -> tuple[Array, Array]:
+        """Centres and widths in ln(progenitor mass), evenly spaced along the remnant map's curve.
+
+        Steep stretches and jumps so get their share of nodes without being declared.
+        """
+        fine = jnp.linspace(*self.log_progenitor_range, 2 * self.mass_nodes)
+        curve = jnp.fmax(self.log_remnant(fine, scope), math.log(2.0))
+        steps = jnp.sqrt(jnp.diff(curve) ** 2 + (jnp.diff(fine) / 2) ** 2)
+        length = jax.lax.stop_gradient(jnp.cumsum(jnp.append(0.0, steps)))
+        edges = jnp.interp(jnp.linspace(0, length[-1], self.mass_nodes + 1), length, fine)
+        return (edges[1:] + edges[:-1]) / 2, jnp.diff(edges)
+
+    def _row(self, scope: Scope) -> Array:
+        """ln dN/dm before the taper, at the mass nodes and one redshift (G eqs. 4–6)."""
+        log_mass = jnp.linspace(*_log_mass_range(scope["limits"]), self.mass_nodes)
+        centres, widths = self._progenitor_cells(scope)
+        log_counts = self.log_progenitors(centres, scope)
+        log_scale = jax.lax.stop_gradient(log_counts.max())
+        counts = jnp.exp(log_counts - log_scale) * widths / scope["sigma"]
+        medians = self.log_remnant(centres, scope)
+
+        def log_first_generation(log_at: Array) -> Array:
+            scores = (log_at[..., None] - medians) / scope["sigma"]
+            total = jnp.exp(-0.5 * scores**2) @ counts
+            log_total = jnp.log(jnp.maximum(total, 1e-30)) + log_scale - log_at - HALF_LOG_2PI
+            return jnp.where(total < 1e-30, NOTHING, log_total)
+
+        if not self.second_generation:
+            return log_first_generation(log_mass)
+        log_largest = self.log_largest_remnant(scope)
+        first = log_first_generation(jnp.append(log_mass, log_largest))
+        return jnp.logaddexp(first[:-1], first[-1] + log_tail_shape(log_mass, log_largest, scope))
+
+    def _rows(self, scope: Scope) -> Array:
+        """One row for each redshift node; nodes are even in z/(1 + z)."""
+        if not self.evolves:
+            return self._row(scope)[None]
+        ages = jnp.linspace(0, _age(scope["limits"].max_redshift), self.redshift_nodes)
+        return jax.vmap(lambda z: self._row({**scope, "redshift": z}))(ages / (1 - ages))
+
+    def log_density(self, scope: Scope) -> Array:
+        span = _log_mass_range(scope["limits"])
+        one_row = not self.evolves or jnp.ndim(scope["redshift"]) == 0
+        rows = self._row(scope)[None] if one_row else self._rows(scope)
+        # The taper is the sharpest feature, so it goes onto a finer copy of the table.
+        between = jnp.stack([rows[:, :-1], (rows[:, :-1] + rows[:, 1:]) / 2], axis=-1)
+        rows = jnp.concatenate([between.reshape(len(rows), -1), rows[:, -1:]], axis=1)
+        taper = log_taper(jnp.exp(jnp.linspace(*span, rows.shape[1])))
+        table = jax.lax.optimization_barrier(rows + jnp.maximum(taper, NOTHING))
+
+        def single(log_mass: Array) -> Array:
+            if one_row:
+                return look_up(table[0], log_mass, *span)
+            ages = (0.0, _age(scope["limits"].max_redshift))
+            return look_up_2d(table, _age(scope["redshift"]), ages, log_mass, span)
+
+        total = single(scope["log_mass_1"]) + single(scope["log_mass_2"])
+        return jnp.where(total < NOTHING / 4, -jnp.inf, total)
+
+    def densities(self) -> tuple[Density, ...]:
+        return (self.progenitors,)
+
+    def coarse(self) -> "RemnantChain":
+        return replace(
+            self, mass_nodes=self.mass_nodes // 2, redshift_nodes=self.redshift_nodes // 2
+        )
+
+    def resolved(self, draws: Draws, limits: Limits) -> "RemnantChain":
+        sample = {name: column[:: max(len(column) // 64, 1)] for name, column in draws.items()}
+        errors = in_batches(partial(_interpolation_errors, self, limits), sample, 16)
+        along_mass, along_redshift = np.quantile(np.nan_to_num(errors), 0.9, axis=0)
+        if max(along_mass, along_redshift) <= TOLERANCE:
+            return self
+        finer = replace(
+            self,
+            mass_nodes=_refined(self.mass_nodes, along_mass),
+            redshift_nodes=_refined(self.redshift_nodes, along_redshift),
+        )
+        if finer.mass_nodes > MAX_MASS_NODES or finer.redshift_nodes > MAX_REDSHIFT_NODES:
+            raise ModelError(
+                "the black hole mass function is too sharp to tabulate; keep sigma above 0.01"
+            )
+        return finer.resolved(draws, limits)
+
+
+def _age(redshift: Array) -> Array:
+    return redshift / (1 + redshift)
+
+
+def _log_mass_range(limits: Limits) -> tuple[float, float]:
+    return math.log(TAPER_START), math.log(limits.max_mass)
+
+
+def _refined(nodes: int, error: float) -> int:
+    """Interpolation errors fall with the square of the number of nodes."""
+    if error <= TOLERANCE:
+        return nodes
+    return nodes * 2 ** min(math.ceil(math.log2(error / TOLERANCE) / 2), 2)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _interpolation_errors(chain: RemnantChain, limits: Limits, draws: Scope) -> Array:
+    """Estimated from second differences, and averaged over the masses that detectors see."""
+    log_mass = jnp.linspace(*_log_mass_range(limits), chain.mass_nodes)
+
+    def errors(values: Scope) -> Array:
+        rows = chain._rows({**values, "limits": limits})
+        weights = jax.nn.softmax(rows + 2.5 * log_mass + log_taper(jnp.exp(log_mass)), axis=1)
+
+        def along(axis: int) -> Array:
+            if rows.shape[axis] < 3:
+                return jnp.zeros(())
+            bend = jnp.minimum(jnp.abs(jnp.diff(rows, n=2, axis=axis)), 3.0)
+            inner = jax.lax.slice_in_dim(weights, 1, -1, axis=axis)
+            return jnp.sqrt((inner * bend**2).sum() / inner.sum() / 120)
+
+        return jnp.stack([along(1), along(0)])
+
+    return over_draws(errors, draws)

@@ -1,0 +1,111 @@
+"""Finding a model by its name or its file, and applying a user's settings to it."""
+
+import hashlib
+import importlib.util
+import sys
+import tomllib
+import traceback
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from bhpop.populations import broken_power_law, power_law_peak, progenitor
+from bhpop.populations.model import Model
+from bhpop.populations.spins import with_spin
+from bhpop.runtime.errors import BhpopError, InputError, ModelError, unknown
+from bhpop.runtime.formats import provenance, reading
+
+BUILT_IN = {m.name: m for m in (*progenitor.MODELS, *broken_power_law.MODELS, power_law_peak.MODEL)}
+_SETTING_TYPES: dict[str, Any] = {
+    "spin": str,
+    "cosmology": str,
+    "min_mass": int | float,
+    "max_mass": int | float,
+    "max_redshift": int | float,
+    "priors": dict,
+}
+
+
+def model(
+    name: str | Path | Model,
+    *,
+    spin: str | None = None,
+    priors: Mapping[str, Any] | None = None,
+    cosmology: Any = None,
+    min_mass: float | None = None,
+    max_mass: float | None = None,
+    max_redshift: float | None = None,
+    settings: str | Path | None = None,
+) -> Model:
+    """A built-in model by name, or the user's own from "file.py" or "file.py:variable".
+
+    Args:
+        spin: "none", "gaussian-chi-eff" or "fiducial".
+        priors: By parameter: a numpyro distribution, its text, or a number that fixes it.
+        cosmology: An astropy cosmology, its name, or "H0=70,Om0=0.3".
+        min_mass: Cut the population off below this source-frame mass.
+        max_mass: Cut it off above this one.
+        max_redshift: Cut it off beyond this redshift.
+        settings: A TOML file with any of the above; arguments take precedence.
+    """
+    chosen = name if isinstance(name, Model) else _find(str(name))
+    given = {"spin": spin, "cosmology": cosmology, "max_redshift": max_redshift}
+    given |= {"min_mass": min_mass, "max_mass": max_mass}
+    stored = {} if settings is None else _read_settings(Path(settings))
+    options = stored | {key: value for key, value in given.items() if value is not None}
+    if "spin" in options:
+        chosen = with_spin(chosen, options["spin"])
+    changes = {key: options[key] for key in ("cosmology", "max_redshift") if key in options}
+    if "min_mass" in options or "max_mass" in options:
+        limits = vars(chosen.limits) | options
+        changes["mass_range"] = (limits["min_mass"], limits["max_mass"])
+    try:
+        chosen = chosen.with_priors(**stored.get("priors", {}))
+    except InputError as error:
+        raise InputError(f"{settings}: {error}") from error
+    return replace(chosen, **changes).with_priors(**(priors or {}))
+
+
+def _find(name: str) -> Model:
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    file, is_python, variable = name.rpartition(".py")
+    if is_python and (not variable or variable.startswith(":")):
+        return _from_file(Path(file + is_python), variable[1:])
+    raise unknown("model", name, [*BUILT_IN, "FILE.py"])
+
+
+def _from_file(path: Path, variable: str) -> Model:
+    with reading(path, "a Python file"):
+        origin = provenance(path)
+    # A private module name, so that the file may be called anything.
+    module_name = "bhpop_user_model_" + hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]
+    spec = importlib.util.spec_from_file_location(module_name, path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == spec.origin]
+        place = f"{path}, line {frames[-1].lineno}" if frames else str(path)
+        kind = "" if isinstance(error, BhpopError) else f"{type(error).__name__}: "
+        raise ModelError(f"{place}: {kind}{error}") from error
+    models = {key: value for key, value in vars(module).items() if isinstance(value, Model)}
+    variable = variable or (next(iter(models)) if len(models) == 1 else "model")
+    if variable not in models:
+        found = f"; choose with {path}:NAME from {', '.join(models)}" if models else ""
+        raise ModelError(f"{path}: defines no bhpop.Model called {variable!r}{found}")
+    return replace(models[variable], origin=origin | {"variable": variable})
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
+    with reading(path, "a TOML settings file"):
+        entries = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    settings = {key.lower().replace("-", "_"): value for key, value in entries.items()}
+    for key, value in settings.items():
+        if key not in _SETTING_TYPES:
+            raise InputError(f"{path}: {unknown('setting', key, _SETTING_TYPES)}")
+        if not isinstance(value, _SETTING_TYPES[key]) or isinstance(value, bool):
+            raise InputError(f"{path}: {key} cannot be {value!r}")
+    return settings

@@ -1,0 +1,116 @@
+"""Checks that a model is a density at all, and stays where it is allowed to be."""
+
+from dataclasses import replace
+from typing import NoReturn
+
+import jax.numpy as jnp
+import numpy as np
+
+from bhpop.populations.binaries import BINARY_COLUMNS, SPIN_RANGES, Limits, binary_columns
+from bhpop.populations.model import Model
+from bhpop.populations.numerics import even_points
+from bhpop.populations.parts import Draws
+from bhpop.populations.population import CHUNK_POINTS, Population, Values
+from bhpop.runtime.compute import using
+from bhpop.runtime.errors import ModelError
+
+# Found injections stop a little short of the range that they were drawn from.
+MASS_SLACK, REDSHIFT_SLACK = 1.1, 1.03
+NEGLIGIBLE_SHARE = 1e-3
+
+
+def probe_columns(
+    low: float, high: float, max_redshift: float, count: int = CHUNK_POINTS
+) -> dict[str, np.ndarray]:
+    """Binaries spread evenly in ln(mass), redshift and spin."""
+    points = even_points(count, 3)
+    mass_2, mass_1 = (low * (high / low) ** np.sort(points[:, :2], axis=1)).T
+    columns = binary_columns(BINARY_COLUMNS, mass_1, mass_2, points[:, 2] * max_redshift)
+    rng = np.random.default_rng(0)
+    return columns | {name: rng.uniform(*span, count) for name, span in SPIN_RANGES.items()}
+
+
+def check_model(model: Model, draws: Draws, coverage: Limits | None = None) -> None:
+    """Refuse a model that is invalid at `draws`, or has mergers beyond `coverage` or its limits."""
+    limits, population = model.limits, model.population.coarse()
+    if coverage and limits.max_redshift > coverage.max_redshift * REDSHIFT_SLACK:
+        raise ModelError(
+            f"{model.name} reaches beyond the injections: it extends to z = "
+            f"{limits.max_redshift:g}, and they end at {coverage.max_redshift:.2f}; "
+            "lower --max-redshift"
+        )
+    margin = 1 if model.mass_range else 10
+    columns = probe_columns(limits.min_mass / margin, limits.max_mass * margin, limits.max_redshift)
+    mass_1, mass_2 = columns["mass_1"], columns["mass_2"]
+    log_density = population.tabulate(columns, draws)
+    inside = limits.contain(mass_1, mass_2, columns["redshift"])
+    if not np.all(log_density[:, inside] < np.inf):
+        explain_invalid(model.name, population, {n: c[inside] for n, c in columns.items()}, draws)
+    if np.all(log_density == -np.inf):
+        raise ModelError(f"{model.name} has no mergers: its density is zero everywhere")
+    # Mergers per ln(mass), weighted roughly by how far away they can be seen.
+    log_seen = np.nan_to_num(log_density, nan=-1e30, neginf=-1e30) + 2 * np.log(mass_1 * mass_2)
+    seen = np.exp(log_seen - log_seen.max(axis=1, keepdims=True)) * (log_density > -np.inf)
+
+    def has_mergers(where: np.ndarray) -> bool:
+        return bool(np.any(seen[:, where].sum(axis=1) > NEGLIGIBLE_SHARE * seen.sum(axis=1)))
+
+    if has_mergers(~inside):
+        reach = "the injections" if coverage else "its limits"
+        raise ModelError(
+            f"{model.name} reaches beyond {reach}: it has mergers outside {limits.min_mass:g} to "
+            f"{limits.max_mass:g} M☉; narrow it, or state where it is cut off with mass_range "
+            "(--min-mass, --max-mass)"
+        )
+    if coverage and has_mergers(
+        (mass_1 > coverage.max_mass * MASS_SLACK**0.5) | (mass_2 < coverage.min_mass / MASS_SLACK)
+    ):
+        raise ModelError(
+            f"{model.name} reaches beyond the injections: it has mergers outside their "
+            f"{coverage.min_mass:.3g} to {coverage.max_mass:.3g} M☉; narrow it, or cut it off "
+            "with --min-mass and --max-mass"
+        )
+    if model.spin is not None:
+        _check_spin_normalisation(model, {n: c[inside] for n, c in columns.items()}, draws)
+
+
+def _check_spin_normalisation(model: Model, columns: Values, draws: Draws) -> None:
+    """Otherwise the rate and the evidence would be off by its area."""
+    assert model.spin is not None
+    alone = replace(model.population, mass=model.spin, pairing=None, rate=None, spin=None)
+    volume = np.prod([np.ptp(SPIN_RANGES[name]) for name in model.population.spin_columns])
+    density = volume * np.exp(alone.tabulate(columns, draws))
+    area, error = density.mean(axis=1), density.std(axis=1) / np.sqrt(density.shape[1])
+    wrong = (np.abs(area - 1) > 0.02 + 6 * error) & (error < 0.1 * area)
+    if wrong.any():
+        raise ModelError(
+            f"{model.name}: the spin part {model.spin.name} must integrate to 1, "
+            f"not {area[wrong][0]:.3g}"
+        )
+
+
+def explain_invalid(name: str, population: Population, columns: Values, draws: Draws) -> NoReturn:
+    """Raise an error that says which function goes wrong, how and where."""
+    draw, point = np.nonzero(~(population.tabulate(columns, draws) < np.inf))
+    if not len(draw):
+        raise ModelError(f"{name} returns NaN or infinity for some parameter values")
+    values = {key: float(column[draw[0]]) for key, column in draws.items()}
+    binary = {key: float(column[point[0]]) for key, column in columns.items()}
+    where = {key: binary[key] for key in ("mass_1", "mass_2", "redshift")} | values
+    at = ", ".join(f"{key} = {value:.4g}" for key, value in where.items())
+    with using("single"):
+        scope = population.scope(
+            {key: jnp.full(1, x) for key, x in binary.items()},
+            {key: jnp.asarray(x) for key, x in values.items()},
+        )
+        for part in population.parts:
+            log_density = np.asarray(part.log_density(scope))
+            if np.all(log_density < np.inf):
+                continue
+            fault = "NaN" if np.isnan(log_density).any() else "infinity"
+            progenitors = {"progenitor_mass": jnp.geomspace(1, 300, 512)}
+            for piece in part.densities():
+                if not piece.logarithmic and np.any(piece.formula(scope | progenitors) < 0):
+                    fault = "a negative density"
+            raise ModelError(f"{name}: {part.name} returns {fault} at {at}")
+    raise ModelError(f"{name} returns NaN or infinity at {at}")

@@ -1,0 +1,1 @@
+"""Running things: errors, atomic output, format versions, progress and JAX settings."""

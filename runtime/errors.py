@@ -1,0 +1,46 @@
+"""Errors that a user can act on. The command line prints each as one line."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class BhpopError(Exception):
+    """Base of every error that bhpop raises on purpose."""
+
+
+class InputError(BhpopError):
+    """A file, name or setting cannot be used."""
+
+
+class ModelError(BhpopError):
+    """A model is ill defined, or cannot be used with these data."""
+
+
+class FitError(BhpopError):
+    """A fit cannot be trusted."""
+
+
+class MonteCarloError(FitError):
+    """A fit is dominated by the Monte Carlo error of its samples or injections."""
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among `known`, with the nearest ones."""
+    names = list(known)
+    near = difflib.get_close_matches(name, names, n=3)
+    if near:
+        return InputError(f"unknown {kind} {name!r}; did you mean {' or '.join(near)}?")
+    shown = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+    return InputError(f"unknown {kind} {name!r}; choose from {shown}")
+
+
+def require_count(name: str, value: int, lowest: int, highest: int) -> None:
+    if not lowest <= value <= highest or value != int(value):
+        raise InputError(
+            f"{name} must be a whole number from {lowest:,} to {highest:,}, not {value}"
+        )
+
+
+def require_positive(name: str, value: float) -> None:
+    if not 0 < value < float("inf"):
+        raise InputError(f"{name} must be a positive number, not {value}")

@@ -1,0 +1,66 @@
+"""Versions of the files that bhpop stores."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from bhpop.runtime.errors import InputError
+
+FORMAT_VERSION = 1
+
+
+def stamp(kind: str) -> dict[str, Any]:
+    """The entries that mark a stored file as bhpop's."""
+    return {"format": f"bhpop-{kind}", "format_version": FORMAT_VERSION}
+
+
+def has_stamp(entries: Mapping[str, Any], kind: str) -> bool:
+    return entries.get("format") == stamp(kind)["format"]
+
+
+def check_stamp(entries: Mapping[str, Any], kind: str, path: Path) -> None:
+    if not has_stamp(entries, kind):
+        raise InputError(f"{path}: not a bhpop {kind} file")
+    if entries["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{path}: format version {entries['format_version']} is newer than this bhpop reads "
+            f"({FORMAT_VERSION}); upgrade bhpop"
+        )
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Turn whatever a missing, damaged or foreign file raises into an error that names it."""
+    if not path.exists():
+        raise InputError(f"{path}: no such file")
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder, not {kind}")
+    try:
+        yield
+    except KeyError as error:
+        raise InputError(f"{path}: cannot be read as {kind}: it lacks {error}") from error
+    except (OSError, ValueError, TypeError, AttributeError, IndexError, RuntimeError) as error:
+        raise InputError(f"{path}: cannot be read as {kind}: {error}") from error
+
+
+def read_json(path: Path, kind: str) -> dict[str, Any]:
+    with reading(path, f"a bhpop {kind} file"):
+        content: dict[str, Any] = json.loads(path.read_bytes())
+        check_stamp(content, kind, path)
+    return content
+
+
+def write_json(path: Path, kind: str, content: Mapping[str, Any]) -> None:
+    text = json.dumps(
+        stamp(kind) | dict(content), indent=1, allow_nan=False, default=lambda array: array.tolist()
+    )
+    path.write_text(text + "\n", encoding="utf-8")
+
+
+def provenance(path: Path) -> dict[str, str]:
+    """Where an input came from, and a hash that tells whether it has changed since."""
+    with path.open("rb") as file:
+        return {"path": str(path), "sha256": hashlib.file_digest(file, "sha256").hexdigest()}

@@ -1,0 +1,76 @@
+"""Output folders that appear whole or not at all."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from bhpop.runtime.errors import InputError
+from bhpop.runtime.formats import write_json
+
+SUMMARY = "summary.json"
+PACKAGES = ("bhpop", "jax", "numpyro", "numpy", "scipy", "astropy", "sbi", "torch")
+
+
+def check_destination(folder: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
+    """Refuse a destination whose replacement would lose anything the user did not give up."""
+    for parent in (folder, *folder.parents):
+        if parent.exists() and not parent.is_dir():
+            raise InputError(f"{parent}: is a file, so {folder} cannot be an output folder")
+    if folder.resolve() in (Path.cwd(), *Path.cwd().parents):
+        raise InputError(f"{folder}: holds the working folder; name a new folder for the output")
+    if not folder.exists() or not any(folder.iterdir()):
+        return
+    foreign = sorted(set(_files(folder)) - _recorded_files(folder))
+    if foreign:
+        raise InputError(
+            f"{folder}: holds {foreign[0]}, which is not part of a bhpop result there; "
+            "choose another output folder"
+        )
+    for path in inputs:
+        if path.resolve().is_relative_to(folder.resolve()):
+            raise InputError(f"{folder}: holds the input {path}; choose another output folder")
+    if not overwrite:
+        raise InputError(f"{folder}: already holds a result; pass --overwrite to replace it")
+
+
+@contextmanager
+def result_folder(
+    folder: Path, kind: str, summary: Mapping[str, Any], overwrite: bool
+) -> Iterator[Path]:
+    """Yield a scratch folder, which gains `summary.json` and becomes `folder` on success."""
+    check_destination(folder, overwrite)
+    folder = folder.resolve()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix=f".{folder.name}.partial-", dir=folder.parent))
+    staged, replaced = scratch / "new", scratch / "replaced"
+    try:
+        staged.mkdir()
+        yield staged
+        versions = {name: version(name) for name in PACKAGES}
+        record = {**summary, "versions": versions, "files": _files(staged)}
+        write_json(staged / SUMMARY, kind, record)
+        check_destination(folder, overwrite)
+        if folder.exists():
+            folder.rename(replaced)
+        staged.rename(folder)
+    finally:
+        if replaced.exists() and not folder.exists():
+            replaced.rename(folder)
+        shutil.rmtree(scratch)
+
+
+def _files(folder: Path) -> list[str]:
+    return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if not p.is_dir())
+
+
+def _recorded_files(folder: Path) -> set[str]:
+    try:
+        summary = json.loads((folder / SUMMARY).read_bytes())
+        return {SUMMARY, *summary["files"]} if summary["format"].startswith("bhpop-") else set()
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return set()

@@ -1,0 +1,1 @@
+"""Neural posterior estimation, trained on the simulator alone."""

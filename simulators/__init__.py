@@ -1,0 +1,1 @@
+"""Forward draws: progenitors, remnants, pairs, detection, measurement and mock catalogs."""

@@ -1,0 +1,1 @@
+"""Whatever joins the simulator, the likelihood and the neural route."""
