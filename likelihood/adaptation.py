@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bhpop.likelihood.exact import Evaluation, Evaluator, Likelihood
-from bhpop.likelihood.mixture import Mixture, effective_size, log_unit_normal, relative_weights
+from bhpop.likelihood.exact import Evaluation, Likelihood
+from bhpop.likelihood.proposal import Proposal
 from bhpop.likelihood.subset import Subsets
+from bhpop.likelihood.weights import capped, effective_size, log_unit_normal, relative_weights
 from bhpop.populations.parts import Draws
 from bhpop.runtime.errors import FitError, MonteCarloError
 from bhpop.runtime.progress import progress_bar
@@ -14,20 +15,14 @@ from bhpop.runtime.progress import progress_bar
 MAX_ROUNDS = 80
 POOLED_ROUNDS = 4
 PILOT_DRAWS = 16
-
-
-@dataclass
-class Adaptation:
-    proposal: Mixture
-    cheap: Evaluator
-    subsets: Subsets
-    typical: np.ndarray  # unit-normal scores of approximate posterior draws
-    calls: int
+HOT_POWER, HOT_SHARE = 0.55, 0.35
 
 
 @dataclass(frozen=True)
-class _Round:
-    proposal: Mixture
+class Round:
+    """Independent draws of unit-normal scores, with their cheap ln L."""
+
+    proposal: Proposal
     scores: np.ndarray
     log_likelihood: np.ndarray
 
@@ -36,49 +31,96 @@ def cut(evaluation: Evaluation, max_variance: float) -> np.ndarray:
     return np.where(evaluation.variance <= max_variance, evaluation.log_likelihood, -np.inf)
 
 
-def adapt(likelihood: Likelihood, max_variance: float, rng: np.random.Generator) -> Adaptation:
-    model, subsets = likelihood.model, Subsets(likelihood)
-    values, size = model.prior_map.values, model.prior_map.dimensions
-    batch = 128 * int(np.clip(size + 4, 8, 40))
-    proposal, cheap = Mixture.standard(size), subsets.around(model.draw_prior(PILOT_DRAWS, rng), rng)
-    rounds: list[_Round] = []
-    power, refreshed_at, settled = 0.0, 0.0, 0
-    with progress_bar("Finding the posterior", None, "rounds") as bar:
-        for count in range(1, MAX_ROUNDS + 1):
-            bar.update()
-            scores = proposal.draw(batch, rng)
-            evaluation = cheap(values(scores))
-            rounds.append(_Round(proposal, scores, cut(evaluation, max_variance)))
-            if not any(np.isfinite(past.log_likelihood).sum() > size for past in rounds):
-                if count == 12:
-                    raise _why_nothing_fits(likelihood, model.draw_prior(512, rng), max_variance)
-                cheap = subsets.around(model.draw_prior(4 * PILOT_DRAWS, rng), rng)
-                continue
-            pool, log_ratio, log_likelihood = _pool(rounds[-POOLED_ROUNDS:])
-            power = _next_power(log_ratio, log_likelihood, power, batch / 5)
-            weights = relative_weights(log_ratio + power * log_likelihood)
-            enough = effective_size(weights) > batch / 5
-            proposal = Mixture.fit(pool, weights if enough else _flattened(weights, batch // 8), rng)
-            typical = pool[rng.choice(len(pool), 256, p=weights / weights.sum())]
-            if power > 4 * refreshed_at or refreshed_at < power == 1:
-                if power == 1:
-                    likelihood.resolve(values(typical))
-                cheap, refreshed_at = subsets.around(values(typical[:PILOT_DRAWS]), rng), power
-            settled += power == 1 and enough
-            if settled >= 3 and (effective_size(weights) > 0.3 * len(pool) or settled >= 6):
-                return Adaptation(proposal, cheap, subsets, typical, count * batch)
-    raise FitError(
-        f"the sampler did not find the posterior of {model.name} in {MAX_ROUNDS} rounds; "
-        "narrow the priors, fix some parameters, or try --sampler nuts"
-    )
-
-
-def _pool(rounds: list[_Round]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Draws of several rounds as one sample from the average of their proposals."""
-    log_likelihood = np.concatenate([past.log_likelihood for past in rounds])
+def pooled(rounds: list[Round]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Scores, ln(prior/proposal) and ln L, as one sample from the average of the proposals."""
     scores = np.vstack([past.scores for past in rounds])
-    log_proposal = np.logaddexp.reduce([past.proposal.log_density(scores) for past in rounds])
-    return scores, log_unit_normal(scores) - log_proposal, log_likelihood
+    counts: dict[int, tuple[Proposal, int]] = {}
+    for past in rounds:
+        earlier = counts.get(id(past.proposal), (past.proposal, 0))[1]
+        counts[id(past.proposal)] = (past.proposal, earlier + len(past.scores))
+    terms = [p.log_density(scores) + np.log(count / len(scores)) for p, count in counts.values()]
+    log_ratio = log_unit_normal(scores) - np.logaddexp.reduce(terms)
+    return scores, log_ratio, np.concatenate([past.log_likelihood for past in rounds])
+
+
+class Search:
+    """A proposal and a cheap likelihood that follow the posterior together."""
+
+    def __init__(self, likelihood: Likelihood, max_variance: float, rng: np.random.Generator):
+        self.likelihood, self.max_variance, self.rng = likelihood, max_variance, rng
+        self.values = likelihood.model.prior_map.values
+        self.proposal = Proposal.standard(likelihood.model.prior_map.dimensions)
+        self.rounds: list[Round] = []
+        self.subsets = Subsets(likelihood)
+        self.cheap = self.subsets.around(likelihood.model.draw_prior(PILOT_DRAWS, rng), rng)
+        self._temper()
+
+    @property
+    def calls(self) -> int:
+        return sum(len(past.scores) for past in self.rounds)
+
+    def draw(self, count: int) -> Round:
+        scores = self.proposal.draw(count, self.rng)
+        log_likelihood = cut(self.cheap(self.values(scores)), self.max_variance)
+        self.rounds.append(Round(self.proposal, scores, log_likelihood))
+        return self.rounds[-1]
+
+    def refit(
+        self, scores: np.ndarray, log_ratio: np.ndarray, log_likelihood: np.ndarray, levelled: int
+    ) -> None:
+        """Move the proposal to these draws, with their `levelled` largest weights made equal."""
+        weights = capped(relative_weights(log_ratio + log_likelihood), levelled)
+        # A share of a hotter posterior keeps faint arms and modes within the proposal's reach.
+        hotter = capped(relative_weights(log_ratio + HOT_POWER * log_likelihood), levelled + 10)
+        weights, hotter = weights / weights.sum(), hotter / hotter.sum()
+        blend = (1 - HOT_SHARE) * weights + HOT_SHARE * hotter
+        self.proposal = Proposal.fit(scores, blend, self.rng)
+        self.typical = scores[self.rng.choice(len(scores), 512, p=weights)]
+
+    def refresh(self) -> None:
+        """Pick the cheap likelihood's points anew, around the latest typical draws."""
+        self.cheap = self.subsets.around(self.values(self.typical[:PILOT_DRAWS]), self.rng)
+
+    def _temper(self) -> None:
+        model = self.likelihood.model
+        batch = 128 * int(np.clip(model.prior_map.dimensions + 4, 8, 40))
+        self._find_support(batch)
+        power, refreshed_at, settled = 0.0, 0.0, 0
+        with progress_bar("Finding the posterior", None, "rounds") as bar:
+            for _ in range(MAX_ROUNDS):
+                scores, log_ratio, log_likelihood = pooled(self.rounds[-POOLED_ROUNDS:])
+                if not np.isfinite(log_likelihood).any():
+                    break
+                power = _next_power(log_ratio, log_likelihood, power, batch / 5)
+                effective = effective_size(relative_weights(log_ratio + power * log_likelihood))
+                enough = effective > batch / 5
+                self.refit(scores, log_ratio, power * log_likelihood, 2 if enough else batch // 8)
+                if power > 6 * refreshed_at or refreshed_at < power == 1:
+                    if power == 1:
+                        self.likelihood.resolve(self.values(self.typical))
+                    self.refresh()
+                    refreshed_at = power
+                settled += power == 1 and enough
+                if settled >= (3 if effective > 0.2 * len(scores) else 6):
+                    return
+                self.draw(batch)
+                bar.update()
+        raise FitError(
+            f"the fit did not converge: no proposal followed the posterior of {model.name}; "
+            "narrow the priors or fix some parameters"
+        )
+
+    def _find_support(self, batch: int) -> None:
+        """Draw from the prior until enough draws have any likelihood to shape a proposal."""
+        model, found = self.likelihood.model, []
+        for _ in range(12):
+            found.append(self.draw(batch))
+            scores, _, log_likelihood = pooled(found)
+            if np.isfinite(log_likelihood).sum() > 2 * model.prior_map.dimensions + 2:
+                self.rounds = [Round(self.proposal, scores, log_likelihood)]
+                return
+            self.cheap = self.subsets.around(model.draw_prior(4 * PILOT_DRAWS, self.rng), self.rng)
+        raise _why_nothing_fits(self.likelihood, model.draw_prior(512, self.rng), self.max_variance)
 
 
 def _next_power(
@@ -90,12 +132,6 @@ def _next_power(
         if effective_size(relative_weights(log_ratio + candidate * log_likelihood)) >= wanted:
             break
     return float(candidate)
-
-
-def _flattened(weights: np.ndarray, count: int) -> np.ndarray:
-    """Cap the `count` largest weights, so that a few draws cannot collapse the proposal."""
-    positive = np.sort(weights[weights > 0])
-    return np.asarray(np.minimum(weights, positive[-min(count, len(positive))]))
 
 
 def _why_nothing_fits(likelihood: Likelihood, draws: Draws, max_variance: float) -> FitError:

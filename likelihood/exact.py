@@ -50,7 +50,7 @@ class Evaluator:
         with using(precision):
             self.blocks = jax.device_put(blocks)
         terms = 2**22 if jax.default_backend() == "cpu" else 2**27
-        self.batch = int(np.clip(2 ** int(np.log2(terms / blocks.log_weight.size + 1)), 1, 128))
+        self.batch = int(np.clip(2 ** int(np.log2(terms / blocks.log_weight.size + 1)), 2, 128))
         self.offset = float((points.log_scale[:-1] - points.log_scale[-1]).sum())
 
     def __call__(self, draws: Draws) -> Evaluation:

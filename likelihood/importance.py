@@ -1,8 +1,8 @@
-"""The default sampler: importance sampling, screened by the cheap likelihood.
+"""The default sampler: importance sampling in two phases.
 
-A draw goes on to the full likelihood with a chance that follows its cheap weight, and its full
-weight is divided by that chance. No chance is zero, so the result is exact however poor the
-cheap likelihood is; that only costs time.
+Many draws are weighted by the cheap likelihood. A subsample of them, picked by those weights, is
+then weighted by the full likelihood over its chance of being picked. No chance is zero, so the
+result is exact however poor the cheap likelihood is; that only costs time.
 """
 
 from dataclasses import dataclass, field
@@ -10,15 +10,26 @@ from typing import Any
 
 import numpy as np
 
-from bhpop.likelihood.adaptation import PILOT_DRAWS, Adaptation, adapt, cut
+from bhpop.likelihood.adaptation import Round, Search, cut, pooled
 from bhpop.likelihood.exact import Evaluation, Likelihood
-from bhpop.likelihood.mixture import Mixture, effective_size, log_unit_normal, relative_weights
+from bhpop.likelihood.weights import (
+    REPORTED,
+    effective_size,
+    quantile_error,
+    relative_weights,
+    systematic_counts,
+    weighted_quantiles,
+)
 from bhpop.runtime.errors import FitError
 from bhpop.runtime.progress import progress_bar
 
-MIN_CHANCE = 0.02
-MAX_ATTEMPTS = 4
-MAX_PROPOSALS_PER_DRAW = 100
+# The standard error aimed at for every reported quantile, as a share of the 90% width, times
+# the root of the effective draws asked for. A normal posterior has 0.64; flat tails have more.
+QUANTILE_ERROR = 0.7
+MAX_CHEAP_PER_DRAW = 40
+MAX_REFITS = 2
+UNIFORM_SHARE = 0.02
+MAX_ATTEMPTS, MAX_WAVES = 4, 4
 
 
 @dataclass(frozen=True)
@@ -35,104 +46,104 @@ class Sampled:
     diagnostics: dict[str, Any] = field(default_factory=dict)
 
 
-@dataclass
-class _Run:
-    scores: list[np.ndarray] = field(default_factory=list)
-    evaluations: list[Evaluation] = field(default_factory=list)
-    log_weights: np.ndarray = field(default_factory=lambda: np.empty(0))
-    proposed: int = 0
-
-
 def importance_sample(
     likelihood: Likelihood, effective_draws: int, max_variance: float, rng: np.random.Generator
 ) -> Sampled:
-    adaptation = adapt(likelihood, max_variance, rng)
-    values, full_calls = likelihood.model.prior_map.values, 0
-    for attempt in range(MAX_ATTEMPTS):
-        run, rows = _attempt(likelihood, adaptation, effective_draws, max_variance, rng, attempt)
-        scores, weights = np.vstack(run.scores), relative_weights(run.log_weights)
-        adaptation.calls += run.proposed
-        full_calls += len(scores)
-        if rows is not None:
-            break
-        # Learn from the exact weights, then start afresh so that no draw is chosen by its own.
-        if effective_size(weights) > 10:
-            tamed = np.minimum(weights, np.quantile(weights[weights > 0], 0.98))
-            adaptation.proposal = Mixture.fit(scores, tamed, rng)
-            adaptation.typical = scores[rng.choice(len(scores), 256, p=tamed / tamed.sum())]
-        adaptation.subsets.grow()
-        pilot = values(adaptation.typical[: 2 * PILOT_DRAWS])
-        adaptation.cheap = adaptation.subsets.around(pilot, rng)
-    else:
-        raise FitError(
-            f"the fit did not converge: {effective_size(weights):.0f} effective draws of the "
-            f"{effective_draws} wanted; narrow the priors, use more samples and injections, or "
-            "try --sampler nuts"
-        )
-    log_evidence = run.log_weights.max() + np.log(weights.sum() / run.proposed)
-    return Sampled(
-        scores,
-        Evaluation(*map(np.concatenate, zip(*run.evaluations, strict=True))),
-        rng.permutation(rows),
-        effective_size(np.bincount(rows).astype(float)),
-        log_evidence=float(log_evidence - _log_allowed_share(likelihood)),
-        log_evidence_error=float(np.sqrt(max(1 / effective_size(weights) - 1 / run.proposed, 0))),
-        diagnostics={"cheap_calls": adaptation.calls, "full_calls": full_calls},
+    search = Search(likelihood, max_variance, rng)
+    best = 0.0
+    for _ in range(MAX_ATTEMPTS):
+        sampled = _exact_phase(search, _cheap_phase(search, effective_draws), effective_draws)
+        if sampled.ess >= effective_draws:
+            return sampled
+        best = max(best, sampled.ess)
+        if sampled.ess > 20:
+            search.typical = sampled.scores[sampled.rows]
+        search.subsets.grow()
+        search.refresh()
+    raise FitError(
+        f"the fit did not converge: {best:.0f} effective draws of the {effective_draws} wanted; "
+        "narrow the priors, fix some parameters, or use more samples and injections"
     )
 
 
-def _attempt(
-    likelihood: Likelihood,
-    adaptation: Adaptation,
-    wanted: int,
-    max_variance: float,
-    rng: np.random.Generator,
-    attempt: int,
-) -> tuple[_Run, np.ndarray | None]:
-    """Draw until there are `wanted` effective draws, or until starting afresh looks quicker."""
-    values, run = likelihood.model.prior_map.values, _Run()
-    count, log_level = 2048, None
-    with progress_bar("Exact likelihood", wanted, "effective draws") as bar:
-        while run.proposed < MAX_PROPOSALS_PER_DRAW * wanted:
-            scores = adaptation.proposal.draw(count, rng)
-            log_ratio = log_unit_normal(scores) - adaptation.proposal.log_density(scores)
-            log_cheap = log_ratio + cut(adaptation.cheap(values(scores)), max_variance)
-            log_level = _log_level(log_cheap) if log_level is None else log_level
-            chance = np.exp(np.clip(log_cheap - log_level, np.log(MIN_CHANCE), 0))
-            passed = rng.random(count) < chance
-            evaluation = likelihood.full(values(scores[passed]))
-            log_weights = cut(evaluation, max_variance) + (log_ratio - np.log(chance))[passed]
-            run.scores.append(scores[passed])
-            run.evaluations.append(evaluation)
-            run.log_weights = np.append(run.log_weights, log_weights)
-            run.proposed += count
-            weights = relative_weights(run.log_weights)
+def _cheap_phase(search: Search, wanted: int) -> list[Round]:
+    """Draws from one fixed proposal, enough for `wanted` effective ones and precise quantiles."""
+    rounds: list[Round] = []
+    count, refits, limit = max(5 * wanted, 2048), 0, max(MAX_CHEAP_PER_DRAW * wanted, 20_000)
+    with progress_bar("Sampling", None, "draws") as bar:
+        while True:
+            rounds.append(search.draw(count))
+            bar.update(count)
+            scores, log_ratio, log_likelihood = pooled(rounds)
+            weights = relative_weights(log_ratio + log_likelihood)
             if not weights.any():
+                return rounds
+            error = max(quantile_error(column, weights) for column in search.values(scores).values())
+            shortfall = wanted * max(2 / effective_size(weights), (error / QUANTILE_ERROR) ** 2)
+            if shortfall <= 1 or len(scores) >= limit:
+                return rounds
+            count = int(min(len(scores) * np.clip(1.1 * shortfall - 1, 0.2, 2), limit - len(scores)))
+            if shortfall > 3 and refits < MAX_REFITS:
+                # Large weights show what the proposal missed. The draws that taught it are
+                # dropped, since a proposal fitted to them would bias their weights.
+                search.refit(*pooled(search.rounds[-len(rounds) - 3 :]), levelled=1)
+                rounds, refits, count = [], refits + 1, len(rounds[0].scores)
+
+
+def _exact_phase(search: Search, rounds: list[Round], wanted: int) -> Sampled:
+    likelihood, rng = search.likelihood, search.rng
+    scores, log_ratio, log_cheap = pooled(rounds)
+    weights = relative_weights(log_ratio + log_cheap) + 1e-300
+    values = search.values(scores)
+    order = _balancing_order([values[name] for name in likelihood.model.free_parameters], weights)
+    chance = (1 - UNIFORM_SHARE) * weights / weights.sum() + UNIFORM_SHARE / len(weights)
+    counts, picks, wave = np.zeros(len(scores), int), 0, int(1.25 * wanted)
+    done, evaluations = np.empty(0, int), []
+    with progress_bar("Exact likelihood", wanted, "effective draws") as bar:
+        for _ in range(MAX_WAVES):
+            counts[order] += systematic_counts(wave * chance[order], rng)
+            picks += wave
+            fresh = np.setdiff1d(np.flatnonzero(counts), done)
+            for part in np.array_split(fresh, len(fresh) // 1024 + 1) if len(fresh) else []:
+                evaluations.append(likelihood.full(search.values(scores[part])))
+                bar.update(min(len(part), wanted - bar.n))
+            done = np.append(done, fresh)
+            evaluation = Evaluation(*map(np.concatenate, zip(*evaluations, strict=True)))
+            log_ratios = cut(evaluation, search.max_variance) + (log_ratio - np.log(chance))[done]
+            exact = relative_weights(log_ratios) * counts[done]
+            if not exact.any():
+                return Sampled(scores[done], evaluation, np.empty(0, int), 0.0)
+            expected = exact * (2 * picks / exact.sum())
+            rank = np.argsort(np.argsort(order)[done])
+            repeats = systematic_counts(expected[rank], rng)
+            ess = effective_size(repeats.astype(float))
+            if ess >= wanted or ess < wanted / 5:
                 break
-            rows = _resample(weights, 2 * wanted, rng)
-            effective = effective_size(np.bincount(rows).astype(float))
-            bar.update(int(min(effective, wanted)) - bar.n)
-            if effective >= wanted:
-                return run, rows
-            if effective < len(weights) * 0.25 / 2**attempt and effective < wanted / 2:
-                break
-            missing = 1.02 * wanted / effective - 1
-            count = 128 * int(np.clip(missing * run.proposed / 128 + 1, 4, run.proposed / 64))
-    return run, None
+            wave = int(picks * max(1.15 * wanted / ess - 1, 0.1))
+    ratios = relative_weights(log_ratios)
+    mean = exact.sum() / picks
+    variance = 1 / effective_size(weights) - 1 / len(weights)
+    variance += counts[done] @ (ratios / mean - 1) ** 2 / picks**2
+    log_evidence = log_ratios.max() + np.log(mean / len(scores)) - _log_allowed_share(likelihood)
+    return Sampled(
+        scores[done],
+        evaluation,
+        rng.permutation(np.repeat(rank, repeats)),
+        ess,
+        log_evidence=float(log_evidence),
+        log_evidence_error=float(np.sqrt(max(variance, 0))),
+        diagnostics={"cheap_calls": search.calls, "full_calls": len(done)},
+    )
 
 
-def _log_level(log_weights: np.ndarray) -> float:
-    """The cheap weight above which a draw always goes on; 40% of the posterior lies above."""
-    ordered = np.sort(log_weights)
-    cumulative = np.cumsum(relative_weights(ordered))
-    level = ordered[np.searchsorted(cumulative, 0.6 * cumulative[-1])]
-    return float(max(min(level, ordered[-len(ordered) // 16]), -1e300))
+def _balancing_order(columns: list[np.ndarray], weights: np.ndarray) -> np.ndarray:
+    """Draws grouped by the tails that they lie in, the least certain parameter first.
 
-
-def _resample(weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Systematic resampling, which adds the least noise."""
-    cumulative = np.cumsum(weights)
-    return np.searchsorted(cumulative, (np.arange(count) + rng.random()) * (cumulative[-1] / count))
+    Picking at even steps along this order keeps the first phase's precision in the quantiles.
+    """
+    columns = sorted(columns, key=lambda column: quantile_error(column, weights))
+    tails = [np.searchsorted(weighted_quantiles(c, weights, REPORTED[::2]), c) for c in columns]
+    return np.lexsort([columns[-1], *tails])
 
 
 def _log_allowed_share(likelihood: Likelihood) -> float:

@@ -1,25 +1,14 @@
-"""A mixture of Student-t distributions, fitted to weighted draws: the sampler's proposal."""
+"""A mixture of Student-t distributions, fitted to weighted draws."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import gammaln
 
-DEGREES = 12.0
-DEFENSIVE_SHARE, DEFENSIVE_WIDTH = 0.04, 1.5
+from bhpop.likelihood.weights import effective_size
 
-
-def effective_size(weights: np.ndarray) -> float:
-    """Kish's effective number of draws."""
-    return float(weights.sum() ** 2 / (weights**2).sum()) if weights.any() else 0.0
-
-
-def relative_weights(log_weights: np.ndarray) -> np.ndarray:
-    return np.asarray(np.exp(log_weights - max(log_weights.max(), -1e300)))
-
-
-def log_unit_normal(scores: np.ndarray) -> np.ndarray:
-    return np.asarray(-0.5 * (scores**2 + np.log(2 * np.pi)).sum(axis=1))
+DEGREES = 14.0
+DEFENSIVE_SHARE, DEFENSIVE_WIDTH = 0.1, 1.15
 
 
 @dataclass(frozen=True)
@@ -66,8 +55,8 @@ class Mixture:
         overall = (weights * (points - centre).T) @ (points - centre)
         overall += np.diag(np.diag(overall) * size / effective + 1e-12)
         root = np.linalg.cholesky(overall)
-        starts = points[rng.choice(len(points), count, p=weights)]
-        mixture = cls(np.full(count, 1 / count), (starts + centre) / 2, np.stack([root] * count))
+        starts = points[_spread_out((points - centre) @ np.linalg.inv(root).T, weights, count, rng)]
+        mixture = cls(np.full(count, 1 / count), 0.7 * starts + 0.3 * centre, np.stack([root] * count))
         for _ in range(12 if count > 1 else 3):
             terms, distances = mixture._terms(points)
             belonging = np.exp(terms - terms.max(axis=0))
@@ -81,8 +70,22 @@ class Mixture:
             prior = size / effective
             scales = (scatter + prior * overall) / (shares + prior)[:, None, None]
             mixture = cls(shares / shares.sum(), means, np.linalg.cholesky(scales))
+        # One wide component with weaker correlations covers what the others miss.
+        root = np.linalg.cholesky((overall + np.diag(np.diag(overall))) / 2)
         return cls(
             np.append(mixture.shares * (1 - DEFENSIVE_SHARE), DEFENSIVE_SHARE),
             np.vstack([mixture.means, centre]),
             np.vstack([mixture.roots, DEFENSIVE_WIDTH * root[None]]),
         )
+
+
+def _spread_out(
+    whitened: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator
+) -> list[int]:
+    """Rows that favour distance from each other, so that a small far mode gets a component."""
+    rows, nearest = [], (whitened**2).sum(axis=1)
+    for _ in range(count):
+        odds = weights * nearest**3 + 1e-300
+        rows.append(int(rng.choice(len(odds), p=odds / odds.sum())))
+        nearest = np.minimum(nearest, ((whitened - whitened[rows[-1]]) ** 2).sum(axis=1))
+    return rows

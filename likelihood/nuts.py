@@ -6,7 +6,7 @@ import numpy as np
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 from numpyro.infer.hmc import hmc
 
-from bhpop.likelihood.adaptation import adapt
+from bhpop.likelihood.adaptation import Search
 from bhpop.likelihood.edges import find_hard_edge
 from bhpop.likelihood.exact import Likelihood
 from bhpop.likelihood.importance import Sampled
@@ -26,7 +26,7 @@ def nuts_sample(likelihood: Likelihood, effective_draws: int, rng: np.random.Gen
     """Chains run on the priors' unit-normal scores until every parameter has converged."""
     model = likelihood.model
     # A few seconds of adaptation replace the long warm-up that finds the mass matrix.
-    typical = adapt(likelihood, np.inf, rng).typical
+    typical = Search(likelihood, np.inf, rng).typical
     if edge := find_hard_edge(likelihood, typical):
         raise ModelError(
             f"NUTS cannot sample {model.name}: {edge} moves a hard edge across the samples, which "

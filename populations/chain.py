@@ -15,9 +15,9 @@ from bhpop.populations.binaries import Limits
 from bhpop.populations.numerics import (
     HALF_LOG_2PI,
     Array,
+    bracket,
     log_planck_taper,
-    look_up,
-    look_up_2d,
+    midpoints,
 )
 from bhpop.populations.parts import Density, Draws, Formula, Part, Scope
 from bhpop.runtime.compute import in_batches, over_draws
@@ -28,6 +28,7 @@ TAPER_START, TAPER_WIDTH = 5.0, 2.5
 NOTHING = -1e4
 # The root-mean-square error allowed in ln(mass function), from interpolation along each axis.
 TOLERANCE = 0.003
+SUBDIVISIONS = 16
 MAX_MASS_NODES, MAX_REDSHIFT_NODES = 2048, 512
 
 
@@ -133,23 +134,29 @@ class RemnantChain(Part):
         return jax.vmap(lambda z: self._row({**scope, "redshift": z}))(ages / (1 - ages))
 
     def log_density(self, scope: Scope) -> Array:
-        span = _log_mass_range(scope["limits"])
+        low, high = _log_mass_range(scope["limits"])
         one_row = not self.evolves or jnp.ndim(scope["redshift"]) == 0
         rows = self._row(scope)[None] if one_row else self._rows(scope)
-        # The taper is the sharpest feature, so it goes onto a finer copy of the table.
-        between = jnp.stack([rows[:, :-1], (rows[:, :-1] + rows[:, 1:]) / 2], axis=-1)
-        rows = jnp.concatenate([between.reshape(len(rows), -1), rows[:, -1:]], axis=1)
-        taper = log_taper(jnp.exp(jnp.linspace(*span, rows.shape[1])))
-        table = jax.lax.optimization_barrier(rows + jnp.maximum(taper, NOTHING))
+        # On a much finer copy the nearest entry will do, which halves the look-ups; the taper,
+        # the sharpest feature, goes onto that copy.
+        steps = midpoints(SUBDIVISIONS)
+        fine = (rows[:, :-1, None] + jnp.diff(rows)[..., None] * steps).reshape(len(rows), -1)
+        size = fine.shape[1]
+        taper = log_taper(jnp.exp(low + (high - low) * midpoints(size)))
+        table = (fine + jnp.maximum(taper, NOTHING)).ravel()
 
         def single(log_mass: Array) -> Array:
+            cell = jnp.clip((log_mass - low) * (size / (high - low)), 0, size - 1).astype(jnp.int32)
             if one_row:
-                return look_up(table[0], log_mass, *span)
-            ages = (0.0, _age(scope["limits"].max_redshift))
-            return look_up_2d(table, _age(scope["redshift"]), ages, log_mass, span)
+                return jnp.take(table, cell, mode="clip")
+            oldest = _age(scope["limits"].max_redshift)
+            row, fraction = bracket(_age(scope["redshift"]), 0.0, oldest, len(rows))
+            near, far = (jnp.take(table, cell + size * r, mode="clip") for r in (row, row + 1))
+            return near + fraction * (far - near)
 
         total = single(scope["log_mass_1"]) + single(scope["log_mass_2"])
-        return jnp.where(total < NOTHING / 4, -jnp.inf, total)
+        # As a sum, the cut-off spares the gradient a second look-up.
+        return total + jnp.where(total < NOTHING / 4, -jnp.inf, 0.0)
 
     def densities(self) -> tuple[Density, ...]:
         return (self.progenitors,)

@@ -18,7 +18,9 @@ def namespace(*arrays: Array) -> Any:
     return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
 
 
-def _bracket(x: Array, low: Array, high: Array, size: int, xp: Any) -> tuple[Array, Array]:
+def bracket(x: Array, low: Array, high: Array, size: int) -> tuple[Array, Array]:
+    """The node below `x`, of `size` even ones on [low, high], and how far it is to the next."""
+    xp = namespace(x, low, high)
     position = xp.clip((x - low) * ((size - 1) / (high - low)), 0, size - 1)
     index = xp.minimum(position.astype(xp.int32), size - 2)
     return index, position - index
@@ -31,7 +33,7 @@ def _take(table: Array, index: Array, xp: Any) -> Array:
 def look_up(table: Array, x: Array, low: Array, high: Array) -> Array:
     """Interpolate a table whose nodes are even on [low, high]; constant beyond the ends."""
     xp = namespace(table, x)
-    index, fraction = _bracket(x, low, high, len(table), xp)
+    index, fraction = bracket(x, low, high, len(table))
     return _take(table, index, xp) + fraction * _take(xp.diff(table), index, xp)
 
 
@@ -41,8 +43,8 @@ def look_up_2d(
     """Bilinear `look_up`, with `x` along the rows."""
     xp = namespace(table, x, y)
     rows, columns = table.shape
-    row, down = _bracket(x, *x_range, rows, xp)
-    column, across = _bracket(y, *y_range, columns, xp)
+    row, down = bracket(x, *x_range, rows)
+    column, across = bracket(y, *y_range, columns)
     flat, first = table.ravel(), row * columns + column
     a, b, c, d = (_take(flat, first + step, xp) for step in (0, 1, columns, columns + 1))
     return (1 - down) * (a + across * (b - a)) + down * (c + across * (d - c))

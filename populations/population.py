@@ -18,7 +18,8 @@ from bhpop.populations.binaries import (
 )
 from bhpop.populations.numerics import Array
 from bhpop.populations.parts import Draws, Part
-from bhpop.runtime.compute import Precision, over_draws, padded_slice, threaded
+from bhpop.runtime.compute import Precision, padded_slice, threaded
+from bhpop.runtime.staging import staged_over_draws
 
 Values = Mapping[str, Array]
 CHUNK_POINTS = 32768
@@ -103,7 +104,7 @@ class Population:
 
 @partial(jax.jit, static_argnums=0)
 def _tabulate(population: Population, columns: Values, draws: Values) -> Array:
-    def row(values: Values) -> Array:
+    def row(columns: Values, values: Values) -> Array:
         return jnp.broadcast_to(population.log_density(columns, values), (CHUNK_POINTS,))
 
-    return over_draws(row, draws)
+    return staged_over_draws(row, columns, draws)

@@ -2,7 +2,6 @@
 
 import math
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -74,7 +73,7 @@ def tapered_power_law_pairing(
     simpson = (terms[:-2:2] + 4 * terms[1::2] + terms[2::2]) * ((log_gaps[1] - log_gaps[0]) / 3)
     table = jnp.log(jnp.maximum(jnp.cumsum(jnp.append(terms[0], simpson)), 1e-30))
     log_gap = jnp.log(jnp.maximum(mass_1 - mmin, NEAREST_TO_EDGE))
-    log_norm = look_up(jax.lax.optimization_barrier(table), log_gap, *span)
+    log_norm = look_up(table, log_gap, *span)
     return beta * (log_mass_2 - log_min) + log_planck_taper(mass_2, mmin, delta_m) - log_norm
 
 

@@ -1,0 +1,47 @@
+"""Statistics of weighted draws."""
+
+import numpy as np
+
+from bhpop.catalogs.posterior import QUANTILES
+
+REPORTED = np.array(list(QUANTILES.values()))
+
+
+def effective_size(weights: np.ndarray) -> float:
+    """Kish's effective number of draws."""
+    return float(weights.sum() ** 2 / (weights**2).sum()) if weights.any() else 0.0
+
+
+def relative_weights(log_weights: np.ndarray) -> np.ndarray:
+    return np.asarray(np.exp(log_weights - max(log_weights.max(), -1e300)))
+
+
+def capped(weights: np.ndarray, count: int) -> np.ndarray:
+    """Level the `count` largest weights, so that a few draws cannot dominate a fit."""
+    positive = np.sort(weights[weights > 0])
+    return np.asarray(np.minimum(weights, positive[-min(count, len(positive))]))
+
+
+def weighted_quantiles(column: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    order = np.argsort(column)
+    return np.asarray(np.interp(shares * weights.sum(), np.cumsum(weights[order]), column[order]))
+
+
+def quantile_error(column: np.ndarray, weights: np.ndarray) -> float:
+    """The largest standard error of the reported quantiles, as a share of the 90% width."""
+    order = np.argsort(column)
+    ordered = weights[order] / weights.sum()
+    below, squares = np.cumsum(ordered), np.cumsum(ordered**2)
+    inner = np.interp(REPORTED, below, squares)
+    spread = np.sqrt(inner * (1 - REPORTED) ** 2 + (squares[-1] - inner) * REPORTED**2)
+    low, centre, high = np.interp(REPORTED + np.outer([-2, 0, 2], spread), below, column[order])
+    return float((high - low).max() / 4 / max(centre[-1] - centre[0], 1e-300))
+
+
+def systematic_counts(expected: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Whole numbers with the `expected` means, whose running sum never strays by more than one."""
+    return np.diff(np.floor(np.append(0, np.cumsum(expected)) + rng.random())).astype(int)
+
+
+def log_unit_normal(scores: np.ndarray) -> np.ndarray:
+    return np.asarray(-0.5 * (scores**2 + np.log(2 * np.pi)).sum(axis=1))
