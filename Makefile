@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PIP := $(BIN)/pip install --quiet --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install demo test validate bench
+.PHONY: install demo test validate bench detectors
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -27,3 +27,20 @@ validate: install
 
 bench: install
 	$(BIN)/python benchmarks/speed.py
+
+# Rebuilds the built-in detectors from the public data in DATA.
+DATA ?= ../shared/data
+CALIBRATE := $(BIN)/bhpop calibrate --overwrite
+O3_NOISE := $(DATA)/noise/T2000012_aligo_O3actual_H1.txt $(DATA)/noise/T2000012_aligo_O3actual_L1.txt
+detectors: install
+	$(CALIBRATE) --injections $(DATA)/gwtc3/injections_o3.h5 --events $(DATA)/gwtc3/o3 \
+		--snr-tables $(DATA)/formats/GWTC-2.csv $(DATA)/formats/GWTC-3-confident.csv \
+		--noise $(O3_NOISE) --out runs/detectors/o3
+	$(CALIBRATE) --like runs/detectors/o3 --injections $(DATA)/gwtc2/injections.h5 \
+		--noise $(O3_NOISE) --out runs/detectors/gwtc2
+	$(CALIBRATE) --like runs/detectors/o3 --noise $(DATA)/noise/T2000012_aligo_O4high.txt \
+		--out runs/detectors/o4
+	$(CALIBRATE) --like runs/detectors/o3 --noise $(DATA)/noise/AplusDesign.txt \
+		--out runs/detectors/o5
+	for name in o3 gwtc2 o4 o5; do \
+		cp runs/detectors/$$name/detector.json simulators/detectors/$$name.json; done

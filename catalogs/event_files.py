@@ -48,7 +48,9 @@ def read_events(
     """
     if distance_prior not in (None, *DISTANCE_PRIORS):
         raise unknown("distance prior", str(distance_prior), DISTANCE_PRIORS)
-    given = [Path(p) for entry in paths for p in ([entry] if isinstance(entry, str | Path) else entry)]
+    given = [
+        Path(p) for entry in paths for p in ([entry] if isinstance(entry, str | Path) else entry)
+    ]
     files = [file for path in given for file in _expand(path)]
     if len(files) > MAX_EVENTS:
         raise InputError(f"{given[0]}: {len(files):,} event files; the limit is {MAX_EVENTS:,}")

@@ -86,7 +86,5 @@ class Catalog:
 
     def digest(self) -> str:
         """Equal for the same samples under the same priors, in any order of events."""
-        parts = [
-            f"{e.samples.digest()} {e.samples.log_prior.mean():.4f}" for e in self
-        ]
+        parts = [f"{e.samples.digest()} {e.samples.log_prior.mean():.3f}" for e in self]
         return hashlib.sha256(" ".join(sorted(parts)).encode()).hexdigest()

@@ -22,7 +22,10 @@ def read_injections(path: str | Path) -> Injections:
             return read_stored_injections(file, path)
         if "mass_1" in file and "redshift" in file:
             return _read_gwpopulation(file, path)
-        if "injections" in file and "total_generated" not in {*file.attrs, *file["injections"].attrs}:
+        if "injections" in file and "total_generated" not in {
+            *file.attrs,
+            *file["injections"].attrs,
+        }:
             raise InputError(_lacks(path, "total_generated and the analysis time"))
         raise InputError(
             f"{path}: holds no injections that bhpop reads; expected the datasets mass_1, "

@@ -70,5 +70,5 @@ class Injections:
         return round(reach, 3)
 
     def digest(self) -> str:
-        totals = f"{self.log_exposure:.6f} {self.samples.log_prior.mean():.4f}"
+        totals = f"{self.log_exposure:.6f} {self.samples.log_prior.mean():.3f}"
         return hashlib.sha256(f"{self.samples.digest()} {totals}".encode()).hexdigest()

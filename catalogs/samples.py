@@ -56,6 +56,15 @@ class Samples:
             max_spin,
         )
 
+    @classmethod
+    def joined(cls, parts: Sequence["Samples"]) -> "Samples":
+        """Parts that have the same columns and `max_spin`, end to end."""
+        columns = {
+            name: np.concatenate([p.columns[name] for p in parts]) for name in parts[0].columns
+        }
+        mass_1, mass_2, distance, log_prior = (columns.pop(name) for name in COLUMNS)
+        return cls(mass_1, mass_2, distance, log_prior, columns, parts[0].max_spin)
+
     def __len__(self) -> int:
         return len(self.log_prior)
 

@@ -9,7 +9,7 @@ from bhpop.catalogs.posterior import Posterior
 from bhpop.likelihood.exact import Likelihood
 from bhpop.likelihood.importance import Sampled, importance_sample
 from bhpop.likelihood.nuts import nuts_sample
-from bhpop.populations.marginals import RATE_REDSHIFT, marginals
+from bhpop.populations.marginals import marginals, rate_redshift
 from bhpop.runtime.compute import random_generator
 from bhpop.runtime.errors import (
     InputError,
@@ -106,7 +106,7 @@ def _posterior(likelihood: Likelihood, sampled: Sampled, rng: np.random.Generato
     model, evaluation, rows = likelihood.model, sampled.evaluation, sampled.rows
     distinct, repeats = np.unique(rows, return_inverse=True)
     values = model.prior_map.values(sampled.scores[distinct])
-    totals = marginals(likelihood.full.population, values, RATE_REDSHIFT)
+    totals = marginals(likelihood.full.population, values, rate_redshift(model.limits))
     draws = {name: values[name] for name in model.free_parameters} | model.derive(values)
     # Under a 1/R prior the expected number of detections is a Gamma(N, 1) draw.
     log_scale = np.log(rng.gamma(len(likelihood.events), size=len(rows)))
@@ -121,5 +121,5 @@ def _posterior(likelihood: Likelihood, sampled: Sampled, rng: np.random.Generato
         "effective_injections": evaluation.effective_injections[rows],
         "fewest_effective_samples": evaluation.effective_samples[rows].min(axis=1),
     }
-    draws = {name: column[repeats] for name, column in draws.items() if np.ptp(column) > 0}
+    draws = {name: column[repeats] for name, column in draws.items() if np.ptp(column)}
     return Posterior(draws | rates, stats, sampled.chains)

@@ -78,11 +78,15 @@ def _cheap_phase(search: Search, wanted: int) -> list[Round]:
             weights = relative_weights(log_ratio + log_likelihood)
             if not weights.any():
                 return rounds
-            error = max(quantile_error(column, weights) for column in search.values(scores).values())
+            error = max(
+                quantile_error(column, weights) for column in search.values(scores).values()
+            )
             shortfall = wanted * max(2 / effective_size(weights), (error / QUANTILE_ERROR) ** 2)
             if shortfall <= 1 or len(scores) >= limit:
                 return rounds
-            count = int(min(len(scores) * np.clip(1.1 * shortfall - 1, 0.2, 2), limit - len(scores)))
+            count = int(
+                min(len(scores) * np.clip(1.1 * shortfall - 1, 0.2, 2), limit - len(scores))
+            )
             if shortfall > 3 and refits < MAX_REFITS:
                 # Large weights show what the proposal missed. The draws that taught it are
                 # dropped, since a proposal fitted to them would bias their weights.

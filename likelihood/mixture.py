@@ -56,7 +56,9 @@ class Mixture:
         overall += np.diag(np.diag(overall) * size / effective + 1e-12)
         root = np.linalg.cholesky(overall)
         starts = points[_spread_out((points - centre) @ np.linalg.inv(root).T, weights, count, rng)]
-        mixture = cls(np.full(count, 1 / count), 0.7 * starts + 0.3 * centre, np.stack([root] * count))
+        mixture = cls(
+            np.full(count, 1 / count), 0.7 * starts + 0.3 * centre, np.stack([root] * count)
+        )
         for _ in range(12 if count > 1 else 3):
             terms, distances = mixture._terms(points)
             belonging = np.exp(terms - terms.max(axis=0))

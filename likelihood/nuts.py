@@ -81,7 +81,9 @@ def nuts_sample(likelihood: Likelihood, effective_draws: int, rng: np.random.Gen
                 f"NUTS did not converge: R-hat is {r_hat.max():.3f}, with {ess.min():.0f} "
                 "effective draws; use the default sampler"
             )
-        length = int(length * np.clip(1.1 * effective_draws / np.nan_to_num(ess.min() + 1), 1.25, 2))
+        length = int(
+            length * np.clip(1.1 * effective_draws / np.nan_to_num(ess.min() + 1), 1.25, 2)
+        )
     flat = scores.reshape(CHAINS * length, -1)
     diagnostics = {
         "r_hat": dict(zip(model.free_parameters, r_hat.tolist(), strict=True)),

@@ -48,7 +48,9 @@ class Subsets:
         subset = replace(
             points,
             columns={name: column[kept] for name, column in points.columns.items()},
-            log_weight=(points.log_weight[kept] - np.log(inclusion)).astype(points.log_weight.dtype),
+            log_weight=(points.log_weight[kept] - np.log(inclusion)).astype(
+                points.log_weight.dtype
+            ),
             sizes=np.minimum(points.sizes, self.quotas),
             inclusion=inclusion,
         )

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from bhpop.populations.binaries import Limits
 from bhpop.populations.numerics import Array, even_points, midpoints
 from bhpop.populations.parts import Draws
 from bhpop.populations.population import Population, Values
@@ -23,7 +24,7 @@ class Marginals(NamedTuple):
     """One row for each draw. Densities are shares of the total rate."""
 
     log_total: Array  # ln R(z), in the model's own normalisation
-    log_reference: Array  # ln of m1 dR/(dm1 dq) at m1 = 30, q = 1, likewise (G eq. A6)
+    log_reference: Array  # ln of m1 dR/(dm1 dq) at m1 = 30, q = 1, z = 0, likewise (G eq. A6)
     mass_edges: Array  # cells in m1 that span the draw's support
     mass_shares: Array  # the share of mergers in each cell
     ratio_density: Array  # p(q) at MASS_RATIOS
@@ -46,6 +47,11 @@ class Marginals(NamedTuple):
     def mass_quantile(self, share: float) -> np.ndarray:
         rows = zip(self.mass_edges, self._cumulative(), strict=True)
         return np.array([np.interp(share, below, edges) for edges, below in rows])
+
+
+def rate_redshift(limits: Limits) -> float:
+    """Where the total rate is quoted."""
+    return min(RATE_REDSHIFT, limits.max_redshift)
 
 
 def marginals(population: Population, draws: Draws, redshift: float) -> Marginals:
@@ -82,19 +88,17 @@ def _marginals(population: Population, redshift: Array, draws: Values) -> Margin
         log_m2 = start + (log_m1 - start) * (nodes + 1) / 2
         # One call for every grid, so that the model is compiled once.
         log_seconds = jnp.hstack([log_m2, log_m1 + np.log(MASS_RATIOS)])
-        log_firsts = jnp.broadcast_to(log_m1, log_seconds.shape)
-        mass_1, mass_2 = (
-            jnp.append(jnp.exp(grid).ravel(), REFERENCE_MASS) for grid in (log_firsts, log_seconds)
-        )
-        log_rates = population.log_rate(mass_1, mass_2, redshift, values)
-        log_cells = log_rates[:-1].reshape(log_seconds.shape) + log_m1 + log_seconds
+        log_rates = population.log_rate(jnp.exp(log_m1), jnp.exp(log_seconds), redshift, values)
+        log_cells = log_rates + log_m1 + log_seconds
+        reference = jnp.asarray(REFERENCE_MASS)
         log_scale = jnp.maximum(log_cells.max(), -1e30)
         cells = jnp.exp(log_cells - log_scale) * jnp.diff(edges)[:, None]
         by_mass = cells[:, :SECONDARY_NODES] @ weights * (log_m1[:, 0] - start) / 2
         total = jnp.maximum(by_mass.sum(), 1e-30)
         return Marginals(
             jnp.log(by_mass.sum()) + log_scale,
-            log_rates[-1] + 2 * math.log(REFERENCE_MASS),
+            population.log_rate(reference, reference, jnp.zeros(()), values)
+            + 2 * math.log(REFERENCE_MASS),
             jnp.exp(edges),
             by_mass / total,
             cells[:, SECONDARY_NODES:].sum(axis=0) / MASS_RATIOS / total,

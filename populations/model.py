@@ -165,7 +165,9 @@ class Model:
         for name, column in draws.items():
             _check_domain(name, column, self.parameters[name].domain)
         if self.constraint and not self.allowed(draws).all():
-            raise InputError(f"these values break {self.name}'s rule {Formula(self.constraint).name}")
+            raise InputError(
+                f"these values break {self.name}'s rule {Formula(self.constraint).name}"
+            )
         return draws
 
     def typical(self, name: str) -> float:
@@ -183,13 +185,19 @@ class Model:
         return np.asarray(self.meets_constraint(draws), bool)
 
     def meets_constraint(self, values: Mapping[str, Array]) -> Array:
-        return self.constraint is None or Formula(self.constraint)({**values, "limits": self.limits})
+        return self.constraint is None or Formula(self.constraint)(
+            {**values, "limits": self.limits}
+        )
 
     def evaluate(self, function: Callable[..., Array], draws: Draws) -> np.ndarray:
         return np.asarray(Formula(function)({**draws, "limits": self.limits}))
 
     def derive(self, draws: Draws) -> dict[str, np.ndarray]:
         return {name: self.evaluate(function, draws) for name, function in self.derived.items()}
+
+    def values_of(self, draws: Draws) -> dict[str, np.ndarray]:
+        """Every parameter's column, from draws that lack fixed ones and hold derived ones."""
+        return self.complete({name: draws[name] for name in self.free_parameters})
 
     def draw_prior(self, count: int, seed: int | np.random.Generator = 0) -> dict[str, np.ndarray]:
         rng = random_generator(seed)

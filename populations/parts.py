@@ -39,7 +39,9 @@ class Formula:
         arguments = {name: scope[name] for name in self.inputs}
         try:
             result = self.function(**arguments)
-            shape = jnp.shape(result if isinstance(result, jax.Array) else np.asarray(result, float))
+            shape = jnp.shape(
+                result if isinstance(result, jax.Array) else np.asarray(result, float)
+            )
         except BhpopError:
             raise
         except Exception as error:

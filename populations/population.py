@@ -56,6 +56,10 @@ class Population:
         parts = (self.mass, self.pairing)
         return any(REDSHIFT_COLUMNS & set(part.inputs) for part in parts if part is not None)
 
+    def spin_alone(self) -> "Population":
+        assert self.spin is not None
+        return Population(self.spin, None, None, None, self.limits)
+
     def scope(self, columns: Values, values: Values) -> dict[str, Any]:
         return {**columns, **values, "limits": self.limits}
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from bhpop.populations import broken_power_law, power_law_peak, progenitor
 from bhpop.populations.model import Model
-from bhpop.populations.spins import with_spin
+from bhpop.populations.spins import SPINS, with_spin
 from bhpop.runtime.errors import BhpopError, InputError, ModelError, unknown
 from bhpop.runtime.formats import provenance, reading
 
@@ -65,6 +65,34 @@ def model(
     except InputError as error:
         raise InputError(f"{settings}: {error}") from error
     return replace(chosen, **changes).with_priors(**(priors or {}))
+
+
+def describe(chosen: Model) -> dict[str, Any]:
+    """A model's settings, and whether its name alone brings back its physics."""
+    original = BUILT_IN.get(chosen.name)
+    roles = ("mass", "pairing", "rate", "constraint")
+    built_in = original is not None and all(
+        getattr(chosen, r) == getattr(original, r) for r in roles
+    )
+    own_spin = chosen.spin not in [part for part, _ in SPINS.values()]
+    return chosen.settings() | {"built_in": built_in and not own_spin, "own_spin": own_spin}
+
+
+def restore(settings: Mapping[str, Any], given: str | Path | Model | None, place: str) -> Model:
+    """The model that `describe` described. A user's own must be `given`, and is checked."""
+    if given is None and not settings["built_in"]:
+        raise InputError(f"{place}: was made with your own model, {settings['name']}; pass it too")
+    chosen = model(settings["name"] if given is None else given)
+    if not settings["own_spin"]:
+        chosen = with_spin(chosen, settings["spin"] or "none")
+    if chosen.name != settings["name"] or set(chosen.parameters) != set(settings["priors"]):
+        raise InputError(f"{place}: was made with {settings['name']}, not with this {chosen.name}")
+    if len({record["sha256"] for record in (chosen.origin, settings) if "sha256" in record}) > 1:
+        raise InputError(f"{place}: {chosen.origin['path']} has changed since it was used here")
+    current = chosen.settings()
+    priors = {n: text for n, text in settings["priors"].items() if text != current["priors"][n]}
+    cosmology = None if settings["cosmology"] == current["cosmology"] else settings["cosmology"]
+    return model(chosen, priors=priors, cosmology=cosmology, **settings["limits"])
 
 
 def _find(name: str) -> Model:

@@ -1,6 +1,5 @@
 """Checks that a model is a density at all, and stays where it is allowed to be."""
 
-from dataclasses import replace
 from typing import NoReturn
 
 import jax.numpy as jnp
@@ -77,7 +76,7 @@ def check_model(model: Model, draws: Draws, coverage: Limits | None = None) -> N
 def _check_spin_normalisation(model: Model, columns: Values, draws: Draws) -> None:
     """Otherwise the rate and the evidence would be off by its area."""
     assert model.spin is not None
-    alone = replace(model.population, mass=model.spin, pairing=None, rate=None, spin=None)
+    alone = model.population.spin_alone()
     volume = np.prod([np.ptp(SPIN_RANGES[name]) for name in model.population.spin_columns])
     density = volume * np.exp(alone.tabulate(columns, draws))
     area, error = density.mean(axis=1), density.std(axis=1) / np.sqrt(density.shape[1])

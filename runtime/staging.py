@@ -30,7 +30,9 @@ def split(
     late, early_steps, late_steps = set(data_variables), [], []
     for step in whole.eqns:
         # A broadcast up to the data's size costs nothing when fused, and much when stored.
-        spreads = step.primitive.name == "broadcast_in_dim" and step.outvars[0].aval.size >= data_size
+        spreads = (
+            step.primitive.name == "broadcast_in_dim" and step.outvars[0].aval.size >= data_size
+        )
         if spreads or late.intersection(_variables(step.invars)):
             late.update(step.outvars)
             late_steps.append(step)
@@ -76,7 +78,9 @@ def staged_over_rows(function: Callable[[Any, Any], Any], data: Any, values: Any
     chunks = jax.tree.map(lambda leaf: leaf.reshape(-1, chunk, *leaf.shape[1:]), data)
     prepare, finish = split(function, jax.tree.map(lambda leaf: leaf[0], chunks), values)
     policy = jax.checkpoint_policies.save_only_these_names(keep.__name__)
-    step = jax.checkpoint(partial(finish, prepared=prepare(values)), prevent_cse=False, policy=policy)
+    step = jax.checkpoint(
+        partial(finish, prepared=prepare(values)), prevent_cse=False, policy=policy
+    )
     return jax.tree.map(lambda leaf: leaf.reshape(rows, *leaf.shape[2:]), jax.lax.map(step, chunks))
 
 

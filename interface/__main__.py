@@ -1,0 +1,5 @@
+"""`python -m bhpop`."""
+
+from bhpop.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,67 @@
+"""`bhpop.demo`: one mock catalog, inferred by both routes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bhpop.catalogs.posterior import Posterior
+from bhpop.fitting import POSTERIOR, Fit, fit
+from bhpop.reports.mock_report import demo_page, routes_table
+from bhpop.reports.page import Page
+from bhpop.reports.text import TextTable
+from bhpop.result import Result
+from bhpop.sbi_runs.training import train_estimator
+from bhpop.simulating import Simulation, simulate
+from bhpop.simulators.detector import find_detector
+from bhpop.studies.derived import Derived
+from bhpop.studies.two_routes import agreement, bump_model
+
+N_EVENTS = 100
+
+
+@dataclass(repr=False)
+class Demonstration(Result):
+    simulation: Simulation
+    exact: Fit
+    neural: Posterior
+    info: dict[str, Any]
+
+    kind = "demo"
+
+    def summary(self) -> TextTable:
+        return routes_table(self.info)
+
+    def _write(self, folder: Path) -> None:
+        self.simulation._write(folder)
+        self.exact.posterior.write(folder / POSTERIOR)
+        self.neural.write(folder / f"neural_{POSTERIOR}")
+
+    def _page(self) -> Page:
+        values = self.simulation.truth | {"rate": self.info["rate"]}
+        truth = Posterior({name: np.array([value]) for name, value in values.items()})
+        spectrum = Derived(self.simulation.model, truth).mass_spectrum()
+        return demo_page(
+            {"exact likelihood": self.exact.posterior, "neural posterior": self.neural},
+            self.exact.model.free_parameters,
+            self.exact.info["mass_spectrum"],
+            (spectrum.x, spectrum.median),
+            self.info,
+        )
+
+
+def demo(*, catalogs: int = 80_000, seed: int = 0) -> Demonstration:
+    """Simulate 100 events and infer the bump both ways, training on `catalogs` simulations."""
+    model, detector = bump_model(), find_detector("o3")
+    simulation = simulate(model, detector=detector, n_events=N_EVENTS, seed=seed)
+    exact = fit(model, simulation.events, simulation.injections, seed=seed)
+    estimator = train_estimator(model, detector, N_EVENTS, catalogs, seed + 1)
+    neural = estimator.posterior(simulation.events, seed=seed)
+    info = simulation.info | {
+        "exact": exact.info["parameters"],
+        "neural": neural.quantiles(),
+        "agreement": {n: a._asdict() for n, a in agreement(exact.posterior, neural).items()},
+        "settings": {"catalogs": catalogs, "seed": seed},
+    }
+    return Demonstration(simulation, exact, neural, info)

@@ -1,0 +1,146 @@
+"""`bhpop.fit`, and the result that it returns."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bhpop.catalogs.events import Catalog
+from bhpop.catalogs.injections import Injections
+from bhpop.catalogs.posterior import Posterior
+from bhpop.likelihood.exact import Likelihood
+from bhpop.likelihood.fitting import fit_exactly
+from bhpop.populations import registry
+from bhpop.populations.model import Model
+from bhpop.reports.text import TextTable, parameter_table
+from bhpop.result import Result
+from bhpop.runtime.compute import Precision
+from bhpop.runtime.errors import InputError, unknown
+from bhpop.runtime.formats import read_json, reading
+from bhpop.runtime.output import SUMMARY
+from bhpop.studies.derived import Derived
+from bhpop.studies.reweighting import reweighted_events
+
+if TYPE_CHECKING:
+    from types import ModuleType
+
+    from matplotlib.figure import Figure
+
+    from bhpop.reports.page import Page
+
+POSTERIOR = "posterior.nc"
+
+
+def _figures() -> "ModuleType":
+    """Imported late, so that a fit without a report never loads matplotlib."""
+    from bhpop.reports import fit_report
+
+    return fit_report
+
+
+class Fit(Result, Derived):
+    """A posterior, with the curves that follow from it. `fit.posterior["name"]` are its draws."""
+
+    kind = "fit"
+
+    def __init__(self, model: Model, posterior: Posterior, info: dict[str, Any]) -> None:
+        super().__init__(model, posterior)
+        self.info = info
+
+    def summary(self) -> TextTable:
+        return parameter_table(self.info)
+
+    def reweighted_events(
+        self, events: Catalog, injections: Injections, count: int = 2000, seed: int = 0
+    ) -> dict[str, dict[str, np.ndarray]]:
+        """Source-frame samples of each fitted event, with the population as their prior."""
+        fitted = {event["name"] for event in self.info["data"]["events"]}
+        if not fitted >= set(events.names):
+            raise InputError(f"{min(set(events.names) - fitted)} was not part of this fit")
+        likelihood = Likelihood(self.model, events, injections)
+        return reweighted_events(likelihood, self.posterior, count, seed)
+
+    def plot_corner(self, parameters: Sequence[str] | None = None) -> "Figure":
+        for name in set(parameters or ()) - set(self.posterior.draws):
+            raise unknown("parameter", name, self.posterior.draws)
+        return _figures().posterior_figure(self, parameters)
+
+    def plot_mass_spectrum(self, redshifts: Sequence[float] | None = None) -> "Figure":
+        return _figures().mass_spectrum_figure(self, redshifts)
+
+    def plot_mass_ratio(self) -> "Figure":
+        return _figures().mass_ratio_figure(self)
+
+    def plot_rate(self, split: float = 45.0) -> "Figure":
+        return _figures().rate_figure(self, split)
+
+    def plot_mass_percentile(self) -> "Figure":
+        return _figures().percentile_figure(self)
+
+    def plot_remnant_map(self) -> "Figure":
+        return _figures().remnant_figure(self)
+
+    def plot_progenitor_function(self) -> "Figure":
+        return _figures().progenitor_figure(self)
+
+    def _write(self, folder: Path) -> None:
+        self.posterior.write(folder / POSTERIOR)
+
+    def _page(self) -> "Page":
+        return _figures().fit_page(self, self.info)
+
+
+def fit(
+    model: str | Path | Model,
+    events: Catalog,
+    injections: Injections,
+    *,
+    sampler: str = "importance",
+    effective_draws: int = 2000,
+    max_variance: float | None = None,
+    precision: Precision = "single",
+    seed: int = 0,
+) -> Fit:
+    """Sample the exact posterior of `model`. Raises `BhpopError` if it cannot be trusted.
+
+    Args:
+        sampler: "importance", which also gives the evidence, or "nuts".
+        effective_draws: The least number of effective draws to return.
+        max_variance: Remove the region where the variance of ln L is above this, as the LVK does.
+    """
+    likelihood = Likelihood(registry.model(model), events, injections, precision)
+    exact = fit_exactly(likelihood, sampler, effective_draws, max_variance, seed)
+    settings = {"sampler": sampler, "effective_draws": effective_draws}
+    settings |= {"max_variance": max_variance, "precision": precision, "seed": seed}
+    result = Fit(likelihood.model, exact.posterior, {})
+    result.info = {
+        "parameters": exact.posterior.quantiles(),
+        "ess": exact.ess,
+        "log_evidence": exact.log_evidence,
+        "log_evidence_error": exact.log_evidence_error,
+        "growth_credibility": result.growth_credibility(),
+        "model": registry.describe(likelihood.model),
+        "settings": settings,
+        "diagnostics": exact.diagnostics,
+        "data": {
+            "events_digest": events.digest(),
+            "injections_digest": injections.digest(),
+            "injections": dict(injections.origin),
+            "events": [{"name": e.name, "samples": len(e.samples), **e.origin} for e in events],
+        },
+        "mass_spectrum": result.mass_spectrum().table(),
+    }
+    return result
+
+
+def read_fit_summary(folder: str | Path) -> dict[str, Any]:
+    return read_json(Path(folder) / SUMMARY, Fit.kind)
+
+
+def load_fit(folder: str | Path, model: str | Path | Model | None = None) -> Fit:
+    """Open a saved fit. Your own model must be passed again: no saved file ever runs code."""
+    info = read_fit_summary(folder)
+    with reading(Path(folder) / SUMMARY, "a fit's summary"):
+        restored = registry.restore(info["model"], model, str(folder))
+    return Fit(restored, Posterior.read(Path(folder) / POSTERIOR), info)

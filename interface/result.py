@@ -1,0 +1,42 @@
+"""What every command returns: a summary to read, and a folder to save."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from bhpop.reports.text import TextTable
+from bhpop.runtime.output import result_folder
+
+if TYPE_CHECKING:
+    from bhpop.reports.page import Page
+
+
+class Result:
+    """`info` is the content of `summary.json`."""
+
+    kind: ClassVar[str]
+    info: dict[str, Any]
+
+    def summary(self) -> TextTable:
+        raise NotImplementedError
+
+    def _write(self, folder: Path) -> None:
+        """Write the files other than the summary and the report."""
+
+    def _page(self) -> "Page":
+        raise NotImplementedError
+
+    def save(
+        self, folder: str | Path, *, overwrite: bool = False, report: bool = True, pdf: bool = False
+    ) -> Path:
+        """Write everything to `folder`, which appears whole or not at all."""
+        with result_folder(Path(folder), self.kind, self.info, overwrite) as staged:
+            self._write(staged)
+            if report:
+                self._page().write(staged, pdf)
+        return Path(folder)
+
+    def __repr__(self) -> str:
+        return repr(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()

@@ -1,0 +1,136 @@
+"""The figures and page of a fit, and of a comparison between fits."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from bhpop.populations.chain import RemnantChain
+from bhpop.populations.marginals import rate_redshift
+from bhpop.reports.corner import corner_figure
+from bhpop.reports.curves import band_figure, spectrum_figure
+from bhpop.reports.page import Page, Plot
+from bhpop.reports.style import AXIS_LABELS, RATE_UNIT
+from bhpop.reports.text import TextTable, comparison_table, interval, parameter_table
+from bhpop.studies.derived import Derived
+
+Summary = Mapping[str, Any]
+HEAVY = 45.0
+PROGENITOR_LABEL = "Progenitor mass (M☉)"
+BAND = "median and 90% credible band"
+
+
+def _redshifts(fit: Derived, given: Sequence[float] | None) -> Sequence[float]:
+    near, far = rate_redshift(fit.model.limits), min(1.0, fit.model.limits.max_redshift)
+    return given or ([near, far] if fit.model.population.masses_evolve else [near])
+
+
+def mass_spectrum_figure(fit: Derived, redshifts: Sequence[float] | None = None) -> Figure:
+    bands = {f"z = {z:g}": fit.mass_spectrum(z).table() for z in _redshifts(fit, redshifts)}
+    return spectrum_figure(bands)
+
+
+def mass_ratio_figure(fit: Derived) -> Figure:
+    bands = {f"z = {z:g}": fit.mass_ratio_distribution(z).table() for z in _redshifts(fit, None)}
+    return band_figure(bands, AXIS_LABELS["mass_ratio"], "p(q)")
+
+
+def rate_figure(fit: Derived, split: float = HEAVY) -> Figure:
+    bands = {
+        f"m₁ below {split:g} M☉": fit.rate_history(below=split).table(),
+        f"m₁ above {split:g} M☉": fit.rate_history(above=split).table(),
+    }
+    return band_figure(bands, AXIS_LABELS["redshift"], f"R(z) ({RATE_UNIT})", "y")
+
+
+def percentile_figure(fit: Derived) -> Figure:
+    bands = {fit.model.name: fit.mass_percentile().table()}
+    return band_figure(bands, AXIS_LABELS["redshift"], "99th percentile of m₁ (M☉)")
+
+
+def remnant_figure(fit: Derived) -> Figure:
+    bands = {f"z = {z:g}": fit.remnant_map(z).table() for z in _redshifts(fit, None)}
+    return band_figure(bands, PROGENITOR_LABEL, "Median remnant mass (M☉)", "x")
+
+
+def progenitor_figure(fit: Derived) -> Figure:
+    bands = {"z = 0": fit.progenitor_function().table()}
+    return band_figure(bands, PROGENITOR_LABEL, "dN/dM (relative)", "xy")
+
+
+def posterior_figure(fit: Derived, names: Sequence[str] | None = None) -> Figure:
+    names = names or fit.model.free_parameters
+    return corner_figure(
+        {fit.model.name: fit.posterior.draws}, names, fit.model.settings()["units"]
+    )
+
+
+def model_table(settings: Summary) -> TextTable:
+    note = (
+        "Masses {min_mass:g} to {max_mass:g} M☉, z ≤ {max_redshift:g}; ".format(
+            **settings["limits"]
+        )
+        + f"spins: {settings['spin'] or 'uniform and isotropic'}; cosmology: {settings['cosmology']}."
+    )
+    return TextTable(("parameter", "prior"), list(settings["priors"].items()), note)
+
+
+def _monte_carlo_table(summary: Summary) -> TextTable:
+    noise, events = summary["diagnostics"]["monte_carlo"], summary["data"]["events"]
+    effective = noise["median_effective_samples"]
+    rows = [
+        [
+            e["name"],
+            f"{e['samples']:,}",
+            f"{effective[e['name']]:,.0f}",
+            e.get("label", ""),
+            e.get("distance_prior", ""),
+        ]
+        for e in sorted(events, key=lambda event: effective[event["name"]])[:10]
+    ]
+    note = (
+        f"The events with the fewest effective samples, of {len(events)}. The variance of ln L has "
+        f"a median of {noise['median_variance']:.2f} "
+        f"({noise['median_variance_from_injections']:.2f} from the "
+        f"{noise['median_effective_injections']:,.0f} effective injections), and exceeds 1 in "
+        f"{noise['share_above_one']:.1%} of the posterior."
+    )
+    return TextTable(("event", "samples", "effective", "analysis", "distance prior"), rows, note)
+
+
+def fit_page(fit: Derived, summary: Summary) -> Page:
+    median, low, high = interval(summary["parameters"]["rate"])
+    answer = (
+        f"Under {fit.model.name}, these {len(summary['data']['events'])} events give a merger rate "
+        f"of {median} ({low} to {high}) {RATE_UNIT} at z = {rate_redshift(fit.model.limits):g}"
+    )
+    if (credibility := summary["growth_credibility"]) is not None:
+        answer += f", and a {credibility:.1%} probability that the mass scale grows with redshift"
+    plots = [
+        Plot("mass_spectrum", mass_spectrum_figure(fit), f"The primary-mass spectrum: {BAND}."),
+        Plot("corner", posterior_figure(fit), "The posterior; contours hold 50% and 90%."),
+        Plot("mass_ratio", mass_ratio_figure(fit), f"The mass-ratio distribution: {BAND}."),
+        Plot("rate", rate_figure(fit), f"The merger rate of light and heavy binaries: {BAND}."),
+    ]
+    if fit.model.population.masses_evolve:
+        plots.append(Plot("mass_percentile", percentile_figure(fit), f"The mass scale: {BAND}."))
+    if isinstance(fit.model.mass, RemnantChain):
+        plots.append(Plot("remnant_map", remnant_figure(fit), f"The remnant map: {BAND}."))
+        plots.append(Plot("progenitors", progenitor_figure(fit), f"The progenitors: {BAND}."))
+    tables = {
+        "Parameters": parameter_table(summary),
+        "Monte Carlo error": _monte_carlo_table(summary),
+        "Model": model_table(summary["model"]),
+    }
+    return Page(f"Fit of {fit.model.name}", answer + ".", plots, tables)
+
+
+def comparison_page(rows: Sequence[Summary], spectra: Mapping[str, Summary]) -> Page:
+    best, second = rows[:2]
+    lead, error = -second["log_bayes_factor"], second["error"]
+    verdict = "is favoured over" if lead > max(1, 3 * error) else "is not clearly better than"
+    answer = f"{best['fit']} {verdict} {second['fit']}: ln Bayes factor {lead:.2f} ± {error:.2f}."
+    plot = Plot(
+        "mass_spectra", spectrum_figure(spectra), f"Primary-mass spectra at z = 0.2: {BAND}."
+    )
+    return Page("Model comparison", answer, [plot], {"Bayes factors": comparison_table(rows)})

@@ -1,0 +1,140 @@
+"""Exact draws of mergers, by rejection against an envelope that every proposal is checked against."""
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bhpop.populations.chain import RemnantChain
+from bhpop.populations.cosmology import Cosmology
+from bhpop.populations.model import Model
+from bhpop.populations.numerics import Array
+from bhpop.populations.population import Population, Values
+from bhpop.runtime.compute import in_batches, keep_compilations, random_generator
+from bhpop.runtime.errors import ModelError, require_count
+from bhpop.simulators.cells import unit_interval
+from bhpop.simulators.chain_proposal import ChainProposal
+from bhpop.simulators.density_proposal import DensityProposal
+from bhpop.simulators.detector import THRESHOLD, Detector
+from bhpop.simulators.selection import Selection
+from bhpop.simulators.stages import STAGES, Stages
+
+PROPOSALS = 512
+BLOCK = 4096
+BLOCKS_PER_CALL = 8
+MAX_PROPOSALS_PER_MERGER = 5000
+MAX_MERGERS = 100_000_000
+
+
+class Mergers(NamedTuple):
+    """Source-frame masses and redshifts, with one row for each set of parameter values."""
+
+    mass_1: np.ndarray
+    mass_2: np.ndarray
+    redshift: np.ndarray
+    log_yearly: np.ndarray  # ln(such mergers per year), in the model's own normalisation
+
+
+def draw_mergers(
+    model: Model,
+    values: Mapping[str, Any] | None,
+    count: int,
+    detector: Detector | None = None,
+    seed: int | np.random.Generator = 0,
+    stages: Stages = STAGES,
+    threshold: float = THRESHOLD,
+) -> Mergers:
+    """`count` mergers for each set of `values`: detected ones, or all if there is no detector."""
+    keep_compilations()
+    draws = model.complete(values)
+    sets = len(next(iter(draws.values())))
+    require_count("the number of mergers", count, 1, MAX_MERGERS // sets)
+    blocks = -(-count // BLOCK)
+    needed = -(-count // blocks)
+    rows = {name: np.repeat(column, blocks) for name, column in draws.items()}
+    rows[""] = random_generator(seed).integers(2**32, size=(sets * blocks, 2), dtype=np.uint32)
+    fixed = (model.population, model.cosmology, stages, 512 if needed <= 512 else BLOCK)
+    function = partial(_draw_blocks, *fixed, Selection.of(detector, threshold), needed)
+    binaries, found, log_yearly = in_batches(function, rows, BLOCKS_PER_CALL)
+    if (found < needed).any():
+        block = int(np.argmax(found < needed))
+        at = ", ".join(f"{name} = {rows[name][block]:.4g}" for name in draws)
+        raise ModelError(f"{model.name} {_diagnosis(log_yearly[block], detector)}, at {at}")
+    columns = (
+        binaries[:, :, :needed].swapaxes(0, 1).reshape(3, sets, -1)[:, :, :count].astype(float)
+    )
+    log_yearly = np.logaddexp.reduce(log_yearly.reshape(sets, blocks), axis=1) - math.log(blocks)
+    return Mergers(columns[0], columns[1], columns[2], log_yearly.astype(float))
+
+
+def _diagnosis(log_yearly: float, detector: Detector | None) -> str:
+    if not log_yearly < np.inf:
+        return "returns NaN, infinity or a negative density"
+    if log_yearly > -np.inf:
+        return "has a feature too narrow to draw from, or almost no detectable sources"
+    return f"has no sources that {detector.name} can detect" if detector else "has no mergers"
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def _draw_blocks(
+    population: Population,
+    cosmology: Cosmology,
+    stages: Stages,
+    capacity: int,
+    selection: Selection,
+    needed: Array,
+    rows: Values,
+) -> tuple[Array, Array, Array]:
+    kind = ChainProposal if isinstance(population.mass, RemnantChain) else DensityProposal
+
+    def block(row: Values) -> tuple[Array, Array, Array]:
+        values = {name: value for name, value in row.items() if name}
+        proposal = kind(population, cosmology, stages, selection, values)
+        return _reject(proposal, jax.random.wrap_key_data(row[""]), capacity, needed)
+
+    result: tuple[Array, Array, Array] = jax.lax.map(block, rows)
+    return result
+
+
+class _Progress(NamedTuple):
+    rounds: Array
+    found: Array
+    log_bound: Array
+    log_sum: Array
+    binaries: Array
+
+
+def _reject(
+    proposal: ChainProposal | DensityProposal, key: Array, capacity: int, needed: Array
+) -> tuple[Array, Array, Array]:
+    def unfinished(state: _Progress) -> Array:
+        hopeless = (state.log_sum == -jnp.inf) & (state.rounds >= 200) | jnp.isnan(state.log_sum)
+        allowed = MAX_PROPOSALS_PER_MERGER * jnp.maximum(needed, 512) // PROPOSALS
+        return (state.found < needed) & (state.rounds < allowed) & ~hopeless
+
+    def propose(state: _Progress) -> _Progress:
+        shape = (proposal.RANDOM_NUMBERS + 1, PROPOSALS)
+        bits = jax.random.bits(jax.random.fold_in(key, state.rounds), shape, jnp.uint32)
+        binaries, log_weight = proposal.draw(bits[1:])
+        accepted = jnp.log(unit_interval(bits[0])) < log_weight - state.log_bound
+        slots = jnp.where(accepted, state.found + jnp.cumsum(accepted) - 1, capacity)
+        # A proposal above the envelope voids what was accepted under it; start again, higher.
+        peak = log_weight.max()
+        broken = peak > state.log_bound
+        return _Progress(
+            state.rounds + 1,
+            jnp.where(broken, 0, state.found + accepted.sum()),
+            jnp.where(broken, peak + 0.3, state.log_bound),
+            jnp.logaddexp(state.log_sum, jax.nn.logsumexp(log_weight)),
+            state.binaries.at[slots].set(binaries.T, mode="drop"),
+        )
+
+    zero = jnp.zeros((), jnp.int32)
+    start = _Progress(zero, zero, proposal.log_bound, -jnp.inf, jnp.zeros((capacity, 3)))
+    end = jax.lax.while_loop(unfinished, propose, start)
+    found = jnp.where(jnp.isnan(end.log_sum), 0, end.found)
+    return end.binaries.T, found, end.log_sum - jnp.log(end.rounds * float(PROPOSALS))

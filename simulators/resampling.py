@@ -1,0 +1,61 @@
+"""Detections predicted by real searches: found injections, resampled by population weight."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from bhpop.catalogs.injections import Injections
+from bhpop.catalogs.samples import Samples
+from bhpop.populations.model import Model
+from bhpop.populations.parts import Draws
+from bhpop.populations.validation import check_model
+from bhpop.runtime.compute import random_generator
+from bhpop.runtime.errors import MonteCarloError, require_count
+
+EFFECTIVE_PER_DRAW = 4
+
+
+def log_population_weights(model: Model, draws: Draws, samples: Samples, place: str) -> np.ndarray:
+    """ln(mergers per detector year, over the density that `samples` were drawn under)."""
+    source = samples.source_frame(model.cosmology)
+    spins = samples.spin_columns(model.population.spin_columns, place)
+    log_prior = source.log_prior + samples.log_isotropic_spins(spins)
+    log_volume = model.cosmology.log_spacetime_volume(source.redshift)
+    return np.asarray(model.log_rate(draws, *source[:3], **spins) + log_volume - log_prior)
+
+
+def resample_injections(
+    model: Model,
+    values: Mapping[str, Any] | None,
+    injections: Injections,
+    n_events: int,
+    seed: int | np.random.Generator = 0,
+) -> dict[str, np.ndarray]:
+    """Source-frame columns as (sets of values, events), drawn with replacement.
+
+    Raises `MonteCarloError` unless there are four effective injections for each event.
+    """
+    require_count("the number of events", n_events, 1, len(injections))
+    model = model.with_default_redshift(injections.default_redshift(model.cosmology))
+    rng, draws, rows = random_generator(seed), model.complete(values), []
+    sets = len(next(iter(draws.values())))
+    check_model(model, {n: c[:32] for n, c in draws.items()}, injections.coverage(model.cosmology))
+    for start in range(0, sets, 32):
+        some = {name: column[start : start + 32] for name, column in draws.items()}
+        for log_weights in log_population_weights(
+            model, some, injections.samples, injections.place
+        ):
+            weights = np.exp(log_weights - max(log_weights.max(), -1e300))
+            effective = weights.sum() ** 2 / max((weights**2).sum(), 1)
+            if not effective >= EFFECTIVE_PER_DRAW * n_events:
+                raise MonteCarloError(
+                    f"{injections.place}: {effective:.0f} effective injections are too few to draw "
+                    f"{n_events} events from; it takes {EFFECTIVE_PER_DRAW * n_events}, so use "
+                    "more injections or a calibrated detector"
+                )
+            rows.append(rng.choice(len(weights), n_events, p=weights / weights.sum()))
+    chosen = injections.samples[np.array(rows)]
+    source = chosen.source_frame(model.cosmology)
+    columns = {"mass_1": source.mass_1, "mass_2": source.mass_2, "redshift": source.redshift}
+    return columns | chosen.spin_columns(model.population.spin_columns, injections.place)

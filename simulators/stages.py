@@ -1,0 +1,89 @@
+"""The physical process, stage by stage. Any stage can be swapped with `dataclasses.replace`.
+
+A merger is a redshift and two independent black holes, accepted or rejected as a whole by the
+taper, the pairing and the detector. Redrawing the masses at a fixed redshift would renormalise
+the mass function there, which is another model.
+
+Each stage turns a uniform number into its quantity and returns ln(weight): how much more often
+nature makes that outcome. `scope` holds the parameters, `limits` and `redshift`, and later
+stages also get the binary's columns. No stage reads the likelihood's mass table.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+
+from bhpop.populations.chain import TAPER_START, RemnantChain, log_tail_shape, log_taper
+from bhpop.populations.numerics import Array, log_normal
+from bhpop.populations.parts import Scope
+from bhpop.populations.population import Population
+from bhpop.simulators.detection import Signals, detect
+from bhpop.simulators.measurement import Observations, measure
+
+SCATTER_REACH = 6.0
+
+
+def redshifts(population: Population, scope: Scope) -> Array:
+    """Mergers per unit redshift and detector time (G eq. 9)."""
+    rate = 0.0 if population.rate is None else population.rate.log_density(scope)
+    return rate + scope["log_spacetime_volume"]
+
+
+def progenitors(chain: RemnantChain, scope: Scope, uniform: Array) -> tuple[Array, Array]:
+    """ln(progenitor mass)."""
+    low, high = chain.log_progenitor_range
+    log_mass = low + (high - low) * uniform
+    return log_mass, chain.log_progenitors(log_mass, scope) + math.log(high - low)
+
+
+def remnants(
+    chain: RemnantChain, scope: Scope, log_progenitor: Array, uniform: Array
+) -> tuple[Array, Array]:
+    """ln(mass) of the progenitor's remnant, with log-normal scatter (G eqs. 3 and 4)."""
+    score = SCATTER_REACH * (2 * uniform - 1)
+    log_mass = chain.log_remnant(log_progenitor, scope) + scope["sigma"] * score
+    return log_mass, log_normal(score, 0.0, 1.0) + math.log(2 * SCATTER_REACH)
+
+
+def second_generation(
+    chain: RemnantChain, scope: Scope, log_progenitor: Array, uniform: Array
+) -> tuple[Array, Array]:
+    """ln(mass) in the tail (G eq. 6).
+
+    The tail's height follows dN/dm at the largest remnant, so each progenitor feeds it by its
+    own chance of landing there.
+    """
+    largest = scope["log_largest_remnant"]
+    low, high = math.log(TAPER_START), math.log(scope["limits"].max_mass)
+    log_mass = low + (high - low) * uniform
+    landing = (
+        log_normal(largest, chain.log_remnant(log_progenitor, scope), scope["sigma"]) - largest
+    )
+    shape = log_tail_shape(log_mass, largest, scope)
+    return log_mass, landing + shape + log_mass + math.log(high - low)
+
+
+def pairing(population: Population, scope: Scope) -> Array:
+    """The taper on both masses, the limits, and the pairing function (G eq. 7)."""
+    mass_1, mass_2 = scope["mass_1"], scope["mass_2"]
+    function = 0.0 if population.pairing is None else population.pairing.log_density(scope)
+    inside = population.limits.contain(mass_1, mass_2, 0.0) & (mass_2 > TAPER_START)
+    return jnp.where(inside, function + log_taper(mass_1) + log_taper(mass_2), -jnp.inf)
+
+
+@dataclass(frozen=True)
+class Stages:
+    """A model given as a density has no progenitors, and uses only the last two."""
+
+    redshifts: Callable[[Population, Scope], Array] = redshifts
+    progenitors: Callable[..., tuple[Array, Array]] = progenitors
+    remnants: Callable[..., tuple[Array, Array]] = remnants
+    second_generation: Callable[..., tuple[Array, Array]] = second_generation
+    pairing: Callable[[Population, Scope], Array] = pairing
+    detection: Callable[..., Signals] = detect
+    measurement: Callable[..., Observations] = measure
+
+
+STAGES = Stages()

@@ -1,0 +1,114 @@
+"""Fitting a detector's measurement noise to the posteriors of real events."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import least_squares
+from scipy.special import ndtri
+
+from bhpop.catalogs.events import Catalog, full_name
+from bhpop.catalogs.samples import Samples
+from bhpop.populations.cosmology import choose_cosmology
+from bhpop.populations.numerics import Array, even_points
+from bhpop.runtime.errors import InputError
+from bhpop.simulators.detection import Signals
+from bhpop.simulators.detector import (
+    THRESHOLD,
+    WIDTH_CHIRP_MASSES,
+    Detector,
+    Width,
+    table_coordinates,
+)
+from bhpop.simulators.measurement import measure, posterior_samples, truncated_normal
+
+QUANTITIES = ("ln chirp mass", "mass ratio", "ln distance", "primary mass", "redshift")
+MIN_EVENTS = 15
+REPLICAS, SAMPLES = 16, 128
+# Detections cluster at the threshold, so a low quantile marks it better than the weakest alone.
+WEAKEST_SHARE = 0.05
+_START = {"log_chirp_mass": (0.01, 0.04, 0.12, 0.18), "mass_ratio": (0.3,) * 4}
+_START |= {"amplitude": (1.5,) * 4, "chi_eff": (0.15,) * 4}
+
+
+def _interval(column: Array) -> np.ndarray:
+    return np.asarray(np.ptp(np.quantile(column, [0.05, 0.95], axis=-1), axis=0))
+
+
+def posterior_widths(samples: Samples) -> np.ndarray:
+    """90% widths of QUANTITIES, over the last axis of `samples`."""
+    source = samples.source_frame(choose_cosmology())
+    log_chirp = table_coordinates(samples.mass_1_detector, samples.mass_2_detector)[0]
+    columns = (log_chirp, samples.mass_ratio, np.log(samples.luminosity_distance))
+    return np.stack([_interval(c) for c in (*columns, source.mass_1, source.redshift)], axis=-1)
+
+
+def median_chirp_mass(samples: Samples) -> float:
+    log_chirp = table_coordinates(samples.mass_1_detector, samples.mass_2_detector)[0]
+    return float(np.exp(np.median(log_chirp)))
+
+
+def fit_widths(detector: Detector, events: Catalog, snrs: Mapping[str, float]) -> Detector:
+    """Widths for which mock twins of the real events have posteriors as wide as theirs."""
+    matched = [event for event in events if full_name(event.name) in snrs]
+    if len(matched) < MIN_EVENTS:
+        raise InputError(
+            f"only {len(matched)} of the {len(events)} events have an SNR in the tables; "
+            f"fitting the widths takes {MIN_EVENTS}"
+        )
+    snr = np.array([snrs[full_name(event.name)] for event in matched])
+    snr = np.repeat(np.maximum(snr / np.quantile(snr, WEAKEST_SHARE), 1) * THRESHOLD, REPLICAS)
+    rng = np.random.default_rng(0)
+    twins = [event.samples[rng.choice(len(event.samples), REPLICAS)] for event in matched]
+    mass_1, mass_2, distance = (
+        np.concatenate([twin.columns[name] for twin in twins])
+        for name in ("mass_1_detector", "mass_2_detector", "luminosity_distance")
+    )
+    log_chirp, ratio = table_coordinates(mass_1, mass_2)[0], mass_2 / mass_1
+    signals = Signals(detector.amplitude.from_score(rng.standard_normal(len(snr))), snr)
+    scores = ndtri(even_points(SAMPLES, 5).T)[:, None, :]
+    real = np.log([posterior_widths(event.samples) for event in matched])
+    with_spin = np.array(["chi_eff" in event.samples.spins for event in matched])
+    real_spin = np.array([_interval(e.samples.spins.get("chi_eff", [0, 1])) for e in matched])
+    spin_noise = rng.standard_normal(len(snr))
+    names = [name for name in _START if name != "chi_eff" or with_spin.sum() >= MIN_EVENTS]
+
+    def with_widths(vector: np.ndarray) -> Detector:
+        rows = zip(names, vector.reshape(len(names), -1), strict=True)
+        fitted = {
+            name: Width(tuple(np.exp(row[:-1]).tolist()), float(row[-1])) for name, row in rows
+        }
+        return replace(detector, widths={**detector.widths, **fitted})
+
+    def mock_widths(trial: Detector) -> tuple[np.ndarray, np.ndarray]:
+        data = measure(trial, log_chirp, ratio, signals, np.random.default_rng(1))
+        samples = posterior_samples(trial, data.rows(np.s_[:, None]), scores)
+        # Each twin is moved to its real event's distance: the fit is of widths, not of SNRs.
+        to_real = distance / np.median(samples.luminosity_distance, axis=1)
+        moved = replace(samples, luminosity_distance=samples.luminosity_distance * to_real[:, None])
+        width = trial.widths["chi_eff"](data.log_chirp, snr)
+        spins = truncated_normal((width * spin_noise)[:, None], width[:, None], -1, 1, scores[4])
+        per_event = np.log(posterior_widths(moved)).reshape(len(matched), REPLICAS, -1).mean(axis=1)
+        return per_event, np.log(_interval(spins)).reshape(len(matched), -1).mean(axis=1)
+
+    start = np.array([[*np.log(_START[name]), 1.0] for name in names])
+
+    def residuals(vector: np.ndarray) -> np.ndarray:
+        mock, mock_spin = mock_widths(with_widths(vector))
+        spin = (mock_spin - np.log(real_spin))[with_spin] if "chi_eff" in names else []
+        # A light pull towards the start settles masses at which there are no events.
+        return np.concatenate([(mock - real).ravel(), spin, 0.15 * (vector - start.ravel())])
+
+    lower, upper = (
+        [[edge] * len(WIDTH_CHIRP_MASSES) + [power]] for edge, power in ((-7, 0), (2, 2))
+    )
+    bounds = np.tile(lower, len(names))[0], np.tile(upper, len(names))[0]
+    result = least_squares(residuals, start.ravel(), bounds=bounds, diff_step=1e-3, ftol=1e-3)
+    fitted = with_widths(result.x)
+    comparison = {
+        "events": [event.name for event in matched],
+        "chirp_mass": [median_chirp_mass(event.samples) for event in matched],
+        "real": np.exp(real).round(5).tolist(),
+        "mock": np.exp(mock_widths(fitted)[0]).round(5).tolist(),
+    }
+    return replace(fitted, notes={**detector.notes, "widths": comparison})

@@ -1,0 +1,39 @@
+"""Bayes factors between fits of the same data."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from bhpop.runtime.errors import InputError
+
+Summary = Mapping[str, Any]
+
+
+def bayes_factors(fits: Mapping[str, Summary]) -> list[dict[str, Any]]:
+    """For each labelled fit summary, best first: ln(Bayes factor) against the best, with its error."""
+    if len(fits) < 2:
+        raise InputError("a comparison needs two or more different fits")
+    (first_label, first), *_ = fits.items()
+    for label, fit in fits.items():
+        if fit["log_evidence"] is None:
+            raise InputError(f"{label}: has no evidence; fit it again with the default sampler")
+        for data in ("events", "injections"):
+            if fit["data"][f"{data}_digest"] != first["data"][f"{data}_digest"]:
+                raise InputError(
+                    f"{label}: was fitted to other {data} than {first_label}; "
+                    "evidences of different data cannot be compared"
+                )
+        if fit["settings"]["max_variance"] != first["settings"]["max_variance"]:
+            raise InputError(f"{label}: has another variance cut than {first_label}")
+    ranked = sorted(fits.items(), key=lambda entry: -entry[1]["log_evidence"])
+    best = ranked[0][1]
+    return [
+        {
+            "fit": label,
+            "model": fit["model"]["name"],
+            "log_bayes_factor": fit["log_evidence"] - best["log_evidence"],
+            "error": math.hypot(fit["log_evidence_error"], best["log_evidence_error"]) * (rank > 0),
+            "log_evidence": fit["log_evidence"],
+        }
+        for rank, (label, fit) in enumerate(ranked)
+    ]

@@ -1,0 +1,157 @@
+"""Curves that follow from a posterior, with credible bands."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from bhpop.catalogs.posterior import QUANTILES, Posterior
+from bhpop.populations.chain import RemnantChain
+from bhpop.populations.marginals import MASS_RATIOS, Marginals, marginals, rate_redshift
+from bhpop.populations.model import Model
+from bhpop.populations.numerics import Array
+from bhpop.runtime.compute import using
+from bhpop.runtime.errors import InputError, ModelError
+
+CURVE_DRAWS = 512
+Numbers = Sequence[float] | np.ndarray
+
+
+@dataclass(frozen=True)
+class Band:
+    """A curve for each posterior draw, as (draws, points), with its median and 90% interval."""
+
+    x: np.ndarray
+    draws: np.ndarray
+
+    @property
+    def q05(self) -> np.ndarray:
+        return np.asarray(np.quantile(self.draws, 0.05, axis=0))
+
+    @property
+    def median(self) -> np.ndarray:
+        return np.asarray(np.median(self.draws, axis=0))
+
+    @property
+    def q95(self) -> np.ndarray:
+        return np.asarray(np.quantile(self.draws, 0.95, axis=0))
+
+    def table(self) -> dict[str, list[float]]:
+        return {name: getattr(self, name).tolist() for name in ("x", *QUANTILES)}
+
+    def __repr__(self) -> str:
+        rows = np.column_stack(list(self.table().values()))
+        return "Band of x, q05, median, q95:\n" + np.array2string(rows, precision=4, threshold=60)
+
+
+class Derived:
+    """Rates are per Gpc³ and source-frame year; masses are source-frame solar masses."""
+
+    def __init__(self, model: Model, posterior: Posterior) -> None:
+        self.model, self.posterior = model, posterior
+        self._marginals: dict[float, Marginals] = {}
+
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        return np.linspace(0, len(self.posterior) - 1, CURVE_DRAWS).astype(int)
+
+    @cached_property
+    def _values(self) -> dict[str, np.ndarray]:
+        return self.model.values_of({n: c[self._rows] for n, c in self.posterior.draws.items()})
+
+    def _at(self, redshift: float) -> Marginals:
+        self._check_redshift(redshift)
+        if redshift not in self._marginals:
+            self._marginals[redshift] = marginals(self.model.population, self._values, redshift)
+        return self._marginals[redshift]
+
+    def _check_redshift(self, redshift: float) -> None:
+        if not 0 <= redshift <= self.model.limits.max_redshift:
+            limit = self.model.limits.max_redshift
+            raise InputError(f"the population spans z = 0 to {limit:g}, not {redshift:g}")
+
+    def _total(self, redshift: float) -> np.ndarray:
+        anchor = self._at(rate_redshift(self.model.limits))
+        growth = np.exp(self._at(redshift).log_total.astype(float) - anchor.log_total)
+        return np.asarray(self.posterior["rate"][self._rows] * growth)
+
+    def _over_redshift(self, curve: Callable[[float], np.ndarray], at: Numbers | None) -> Band:
+        farthest = self.model.limits.max_redshift
+        z = np.expm1(np.linspace(0, np.log1p(farthest), 9)).clip(max=farthest) if at is None else at
+        return Band(np.ravel(z), np.column_stack([curve(float(one)) for one in np.ravel(z)]))
+
+    def mass_spectrum(self, redshift: float | None = None, masses: Numbers | None = None) -> Band:
+        """dR/dm1, by default at z = 0.2."""
+        limits = self.model.limits
+        redshift = rate_redshift(limits) if redshift is None else redshift
+        grid = np.geomspace(limits.min_mass, limits.max_mass, 200) if masses is None else masses
+        density = self._at(redshift).mass_density(np.ravel(grid))
+        return Band(np.ravel(grid), self._total(redshift)[:, None] * density)
+
+    def mass_ratio_distribution(self, redshift: float | None = None) -> Band:
+        """p(q), by default at z = 0.2."""
+        redshift = rate_redshift(self.model.limits) if redshift is None else redshift
+        return Band(MASS_RATIOS, self._at(redshift).ratio_density)
+
+    def rate_history(
+        self, redshifts: Numbers | None = None, above: float = 0.0, below: float = np.inf
+    ) -> Band:
+        """R(z) of mergers whose m1 lies between `above` and `below`."""
+        if not above < below:
+            raise InputError(f"no mass is above {above:g} and below {below:g}")
+
+        def rate(z: float) -> np.ndarray:
+            share = self._at(z).share_below(below) - self._at(z).share_below(above)
+            return np.asarray(self._total(z) * share)
+
+        return self._over_redshift(rate, redshifts)
+
+    def mass_percentile(self, redshifts: Numbers | None = None, percent: float = 99.0) -> Band:
+        """The m1 below which `percent` of mergers lie, against redshift."""
+        if not 0 < percent < 100:
+            raise InputError(f"a percentile lies between 0 and 100, not at {percent:g}")
+        return self._over_redshift(lambda z: self._at(z).mass_quantile(percent / 100), redshifts)
+
+    def growth_credibility(self) -> float | None:
+        """The probability that the mass scale grows with redshift; None if it cannot change.
+
+        Without the model's own measure of growth, m_99% at z = 1 is compared with that at z = 0.
+        """
+        if self.model.growth is not None:
+            growth = self.model.evaluate(
+                self.model.growth, self.model.values_of(self.posterior.draws)
+            )
+        elif self.model.population.masses_evolve:
+            growth = np.diff(
+                self.mass_percentile([0, min(1, self.model.limits.max_redshift)]).draws
+            )
+        else:
+            return None
+        return float(np.mean(growth > 0)) if growth.any() else None
+
+    def _along_progenitors(self, stage: str, redshift: float) -> Band:
+        chain = self.model.mass
+        if not isinstance(chain, RemnantChain):
+            raise ModelError(f"{self.model.name} has no progenitors: it is given as a density")
+        self._check_redshift(redshift)
+        log_masses = np.linspace(*chain.log_progenitor_range, 400)
+
+        def curve(values: dict[str, Array]) -> Any:
+            scope = self.model.population.scope({"redshift": np.array(redshift)}, values)
+            return getattr(chain, stage)(log_masses, scope)
+
+        with using("single"):
+            return Band(np.exp(log_masses), np.exp(jax.jit(jax.vmap(curve))(self._values)))
+
+    def progenitor_function(self, redshift: float = 0.0) -> Band:
+        """dN/dM of progenitors, in the model's own scale (1 at 20 M☉ for the built-in one)."""
+        per_log_mass = self._along_progenitors("log_progenitors", redshift)
+        return Band(per_log_mass.x, per_log_mass.draws / per_log_mass.x)
+
+    def remnant_map(self, redshift: float = 0.0) -> Band:
+        """The median remnant mass against progenitor mass."""
+        band = self._along_progenitors("log_remnant", redshift)
+        return Band(band.x, np.where(band.draws < 1e-5, 0, band.draws))

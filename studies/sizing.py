@@ -1,0 +1,58 @@
+"""Enough posterior samples and injections for a mock catalog's likelihood to be precise."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bhpop.catalogs.events import Catalog
+from bhpop.catalogs.injections import MAX_INJECTIONS, Injections
+from bhpop.likelihood.exact import Likelihood
+from bhpop.runtime.errors import InputError, require_count
+from bhpop.simulators.mock_catalog import MockCatalog
+
+# The variance of ln L aimed at, at the truth, from the events and from the injections alike.
+TARGET_VARIANCE = 0.15
+PILOT_SAMPLES, PILOT_INJECTIONS = 1000, 100_000
+MIN_SAMPLES, MAX_SAMPLES_PER_EVENT, MIN_INJECTIONS = 1000, 200_000, 50_000
+
+
+class MockData(NamedTuple):
+    events: Catalog
+    injections: Injections
+    variance: float  # of ln L at the truth, as the pilot predicts it
+
+
+def sized_data(
+    mock: MockCatalog,
+    rng: np.random.Generator,
+    samples: int | None = None,
+    injections: int | None = None,
+) -> MockData:
+    """Sizes that are not given come from a pilot, whose own draws are then dropped."""
+    if samples is not None:
+        require_count("the number of samples", samples, 10, MAX_SAMPLES_PER_EVENT)
+    truth = {name: mock.truth[name] for name in mock.model.parameters}
+    # Values outside the priors are allowed here, so the pilot's model is fixed at the truth.
+    pilot = Likelihood(
+        mock.model.with_priors(**truth),
+        mock.events(PILOT_SAMPLES, rng),
+        mock.campaign.draw(PILOT_INJECTIONS, rng),
+    ).evaluate({})
+    event_noise = np.maximum(PILOT_SAMPLES / pilot.effective_samples[0] - 1, 0)
+    injection_noise = len(mock) ** 2 * PILOT_INJECTIONS / pilot.effective_injections[0]
+    # Samples in proportion to each event's standard error give the least total (Neyman).
+    best = np.sqrt(event_noise) * np.sqrt(event_noise).sum() / TARGET_VARIANCE
+    counts = (
+        np.full(len(mock), samples) if samples else best.clip(MIN_SAMPLES, MAX_SAMPLES_PER_EVENT)
+    )
+    if injections is None:
+        injections = max(int(injection_noise / TARGET_VARIANCE), MIN_INJECTIONS)
+        if injections > MAX_INJECTIONS:
+            raise InputError(
+                f"{len(mock):,} events need {injections:,} injections for a precise likelihood, "
+                f"and the limit is {MAX_INJECTIONS:,}; simulate fewer events, or set "
+                "--n-injections and --n-samples"
+            )
+    found = mock.campaign.draw(injections, rng)
+    variance = (event_noise / counts).sum() + injection_noise / injections
+    return MockData(mock.events(counts.astype(int), rng), found, float(variance))
