@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bhpop.calibrating import Calibration, calibrate, detector
     from bhpop.catalogs.event_files import read_events
+    from bhpop.catalogs.export import to_gwpopulation
     from bhpop.catalogs.injection_files import read_injections
     from bhpop.comparing import Comparison, compare
     from bhpop.demonstrating import demo
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "calibrating": ("Calibration", "calibrate", "detector"),
     "catalogs.event_files": ("read_events",),
+    "catalogs.export": ("to_gwpopulation",),
     "catalogs.injection_files": ("read_injections",),
     "comparing": ("Comparison", "compare"),
     "demonstrating": ("demo",),
@@ -74,6 +76,7 @@ __all__ = [
     "resample_injections",
     "simulate",
     "simulate_batches",
+    "to_gwpopulation",
     "verify_model",
 ]
 

@@ -1,5 +1,6 @@
 """The `bhpop` command: each subcommand is a thin call of the public function of its name."""
 
+import gc
 import signal
 import sys
 from argparse import Namespace
@@ -103,6 +104,8 @@ def _run(options: Namespace) -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     # A batch system's request to stop then cleans up like Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Importing and tracing make millions of lasting objects, which the collector would rescan.
+    gc.set_threshold(200_000)
     try:
         _run(build_parser().parse_args(arguments))
     except (BhpopError, OSError, MemoryError) as error:

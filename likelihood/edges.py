@@ -17,7 +17,7 @@ def find_hard_edge(likelihood: Likelihood, typical: np.ndarray) -> str | None:
     population = likelihood.full.population
     for axis, name in enumerate(model.free_parameters):
         scores = np.tile(typical[0], (STEPS, 1))
-        scores[:, axis] = np.linspace(*np.quantile(typical[:, axis], [0.02, 0.98]), STEPS)
+        scores[:, axis] = np.quantile(typical[:, axis], np.linspace(0.02, 0.98, STEPS))
         shares = next(likelihood.shares(model.prior_map.values(scores), population))
         # Points that never matter cannot bias anything.
         rows = np.flatnonzero(shares.max(axis=0) * points.sizes[points.owners] > 0.01)

@@ -10,7 +10,7 @@ from bhpop.likelihood.exact import Likelihood
 from bhpop.likelihood.importance import Sampled, importance_sample
 from bhpop.likelihood.nuts import nuts_sample
 from bhpop.populations.marginals import marginals, rate_redshift
-from bhpop.runtime.compute import random_generator
+from bhpop.runtime.compute import random_generator, warming_up
 from bhpop.runtime.errors import (
     InputError,
     MonteCarloError,
@@ -45,16 +45,22 @@ def fit_exactly(
     require_count("the number of effective draws", effective_draws, 100, 200_000)
     if not likelihood.model.free_parameters:
         raise InputError(f"every parameter of {likelihood.model.name} is fixed: nothing to fit")
-    rng, extras = random_generator(seed), {}
+    rng = random_generator(seed)
+    extras: dict[str, Any] = {}
     if max_variance is not None:
         require_positive("the variance cut", max_variance)
         if sampler == "nuts":
             raise InputError("NUTS cannot see the edge of a variance cut; use the default sampler")
-        sampled, extras = _sample_with_cut(likelihood, effective_draws, max_variance, rng)
-    elif sampler == "nuts":
-        sampled = nuts_sample(likelihood, effective_draws, rng)
-    else:
-        sampled = importance_sample(likelihood, effective_draws, np.inf, rng)
+    draw = likelihood.model.draw_prior(1)
+    with warming_up(
+        lambda: marginals(likelihood.full.population, draw, 0.0), lambda: likelihood.full(draw)
+    ):
+        if max_variance is not None:
+            sampled, extras = _sample_with_cut(likelihood, effective_draws, max_variance, rng)
+        elif sampler == "nuts":
+            sampled = nuts_sample(likelihood, effective_draws, rng)
+        else:
+            sampled = importance_sample(likelihood, effective_draws, np.inf, rng)
     monte_carlo = _judge_monte_carlo_error(likelihood, sampled)
     return ExactFit(
         _posterior(likelihood, sampled, rng),

@@ -101,7 +101,7 @@ def _exact_phase(search: Search, rounds: list[Round], wanted: int) -> Sampled:
     values = search.values(scores)
     order = _balancing_order([values[name] for name in likelihood.model.free_parameters], weights)
     chance = (1 - UNIFORM_SHARE) * weights / weights.sum() + UNIFORM_SHARE / len(weights)
-    counts, picks, wave = np.zeros(len(scores), int), 0, int(1.25 * wanted)
+    counts, picks, wave = np.zeros(len(scores), int), 0, int(1.15 * wanted)
     done, evaluations = np.empty(0, int), []
     with progress_bar("Exact likelihood", wanted, "effective draws") as bar:
         for _ in range(MAX_WAVES):
@@ -123,7 +123,7 @@ def _exact_phase(search: Search, rounds: list[Round], wanted: int) -> Sampled:
             ess = effective_size(repeats.astype(float))
             if ess >= wanted or ess < wanted / 5:
                 break
-            wave = int(picks * max(1.15 * wanted / ess - 1, 0.1))
+            wave = int(picks * max(1.05 * wanted / ess - 1, 0.05))
     ratios = relative_weights(log_ratios)
     mean = exact.sum() / picks
     variance = 1 / effective_size(weights) - 1 / len(weights)

@@ -44,7 +44,11 @@ def nuts_sample(likelihood: Likelihood, effective_draws: int, rng: np.random.Gen
     initialise, transition = hmc(potential_fn_gen=potential, algo="NUTS")
     blocks = likelihood.full.blocks
     with using(likelihood.precision):
-        options = {"dense_mass": True, "adapt_mass_matrix": False, "step_size": 0.3}
+        options: dict[str, Array] = {
+            "dense_mass": True,
+            "adapt_mass_matrix": False,
+            "step_size": 0.3,
+        }
         options |= {"inverse_mass_matrix": np.atleast_2d(np.cov(typical.T)), "max_tree_depth": 7}
         start = jax.jit(
             lambda scores, key, blocks: initialise(

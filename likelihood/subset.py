@@ -12,8 +12,8 @@ from bhpop.likelihood.exact import Evaluator, Likelihood
 from bhpop.likelihood.points import Points
 from bhpop.populations.parts import Draws
 
-PER_EVENT = 128
-INJECTIONS_PER_EVENT = 96
+PER_EVENT = 64
+INJECTIONS_PER_EVENT = 64
 MIN_INJECTIONS = 4096
 UNIFORM_SHARE = 0.15
 RANK_BITS = 10
@@ -25,7 +25,7 @@ class Subsets:
         points = likelihood.points
         self.order = _curve_order(points, likelihood.model.population.spin_columns)
         events = len(points.sizes) - 1
-        injections = max(INJECTIONS_PER_EVENT * events // PER_EVENT * PER_EVENT, MIN_INJECTIONS)
+        injections = max(INJECTIONS_PER_EVENT * events, MIN_INJECTIONS)
         self.quotas = np.append(np.full(events, PER_EVENT), injections)
 
     def grow(self) -> None:

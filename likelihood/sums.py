@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from bhpop.likelihood.points import Blocks
 from bhpop.populations.numerics import Array
 from bhpop.populations.population import Population, Values
+from bhpop.runtime.compute import KERNEL_OPTIONS
 from bhpop.runtime.staging import keep, staged_over_draws, staged_over_rows
 
 EMPTY = -1e30
@@ -62,7 +63,7 @@ def combine(sums: Sums, blocks: Blocks) -> tuple[Array, Array, Array]:
     )
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=0, compiler_options=KERNEL_OPTIONS)
 def sums_of_draws(population: Population, blocks: Blocks, draws: Values) -> Sums:
     def sums(blocks: Blocks, values: Values) -> Sums:
         return _gather(_block_sums(population, blocks[:3], values), blocks)
@@ -78,4 +79,6 @@ def log_likelihood(population: Population, blocks: Blocks, values: Values) -> Ar
     return jnp.where(guarded & (value > EMPTY / 2), value, -jnp.inf)
 
 
-value_and_gradient = jax.jit(jax.value_and_grad(log_likelihood, argnums=2), static_argnums=0)
+value_and_gradient = jax.jit(
+    jax.value_and_grad(log_likelihood, argnums=2), static_argnums=0, compiler_options=KERNEL_OPTIONS
+)

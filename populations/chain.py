@@ -37,7 +37,7 @@ def log_taper(mass: Array) -> Array:
 
 
 def log_tail_shape(log_mass: Array, log_largest: Array, scope: Scope) -> Array:
-    """ln of second-generation dN/dm, over first-generation dN/dm at the largest remnant (G eq. 6)."""
+    """ln of the tail's dN/dm, over the first generation's at the largest remnant (G eq. 6)."""
     log_ratio = log_mass - log_largest
     turn_on = math.log(2) + jax.nn.log_sigmoid(jnp.expm1(log_ratio) / 0.05)
     return scope["log_f_pl"] + turn_on - scope["c"] * log_ratio

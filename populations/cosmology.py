@@ -49,7 +49,7 @@ class Cosmology:
         return np.exp(look_up(self._tables["redshift"], np.log(distance), nearest, farthest))
 
     def log_spacetime_volume(self, redshift: Array) -> Array:
-        """ln of (dVc/dz)/(1 + z): mergers per detector year and redshift, at unit rate (G eq. 9)."""
+        """ln of (dVc/dz)/(1 + z): mergers per detector year and unit z, at unit rate (G eq. 9)."""
         return self._at("volume", redshift) - namespace(redshift).log1p(redshift)
 
     def log_frame_jacobian(self, redshift: Array) -> Array:

@@ -12,11 +12,11 @@ from bhpop.populations.binaries import Limits
 from bhpop.populations.numerics import Array, even_points, midpoints
 from bhpop.populations.parts import Draws
 from bhpop.populations.population import Population, Values
-from bhpop.runtime.compute import in_batches, over_draws
+from bhpop.runtime.compute import KERNEL_OPTIONS, in_batches, over_draws
 
 RATE_REDSHIFT = 0.2
 REFERENCE_MASS = 30.0
-PRIMARY_NODES, SECONDARY_NODES, RATIO_NODES = 256, 32, 40
+PRIMARY_NODES, SECONDARY_NODES, RATIO_NODES = 192, 24, 32
 MASS_RATIOS = midpoints(RATIO_NODES)
 
 
@@ -74,7 +74,7 @@ def _support(population: Population, redshift: Array, values: Values) -> tuple[A
     return jnp.maximum(start, low), jnp.clip(stop, start + half_step, high)
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jax.jit, static_argnums=0, compiler_options=KERNEL_OPTIONS)
 def _marginals(population: Population, redshift: Array, draws: Values) -> Marginals:
     nodes, weights = np.polynomial.legendre.leggauss(SECONDARY_NODES)
     # Cells crowd towards the light end, where steep spectra and tapers hold most mergers.

@@ -212,7 +212,7 @@ class Model:
     def log_rate(
         self, values: Mapping[str, Any], mass_1: Any, mass_2: Any, redshift: Any, **spins: Any
     ) -> np.ndarray:
-        """ln dR/(dm1 dm2), up to a constant, as (draws, binaries); per spin too if spins are given."""
+        """ln dR/(dm1 dm2) up to a constant, as (draws, binaries); per spin too, if given."""
         draws = self.complete(values)
         given = np.broadcast_arrays(mass_1, mass_2, redshift, *spins.values())
         m1, m2, z, *spin_columns = (np.ravel(column).astype(float) for column in given)

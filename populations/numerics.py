@@ -74,7 +74,7 @@ def log_power_integral(slope: Array, log_span: Array) -> Array:
 
 
 def log_normal(x: Array, mean: Array, width: Array) -> Array:
-    return -0.5 * ((x - mean) / width) ** 2 - (jnp.log(width) + HALF_LOG_2PI)
+    return -0.5 * ((x - mean) * (1 / width)) ** 2 - (jnp.log(width) + HALF_LOG_2PI)
 
 
 def log_truncated_normal(x: Array, mean: Array, width: Array, low: Array, high: Array) -> Array:
@@ -87,10 +87,10 @@ def log_truncated_normal(x: Array, mean: Array, width: Array, low: Array, high: 
 
 def log_planck_taper(mass: Array, start: Array, width: Array) -> Array:
     """ln of a window that rises smoothly from 0 at `start` to 1 at `start + width`."""
-    x = jnp.clip((mass - start) / jnp.maximum(width, 1e-6), 1e-3, 1 - 1e-3)
+    # The window is within 1e-17 of 0 or 1 beyond these ends, and exp cannot overflow inside them.
+    x = jnp.clip((mass - start) * (1 / jnp.maximum(width, 1e-6)), 0.024, 0.976)
     exponent = (1 - 2 * x) / (x * (1 - x))
-    softplus = jnp.maximum(exponent, 0) + jnp.log(1 + jnp.exp(-jnp.abs(exponent)))
-    return jnp.where(mass > start, -softplus, -jnp.inf)
+    return jnp.where(mass > start, -jnp.log(1 + jnp.exp(exponent)), -jnp.inf)
 
 
 def midpoints(count: int) -> np.ndarray:

@@ -66,12 +66,12 @@ def tapered_power_law_pairing(
     log_min = jnp.log(mmin)
     # The normalisation is smooth in ln(m1 − mmin), however narrow the taper.
     span = (math.log(NEAREST_TO_EDGE), math.log(limits.max_mass))
-    log_gaps = np.linspace(*span, 1023)
+    log_gaps = np.linspace(*span, 511)
     masses = mmin + np.exp(log_gaps)
     log_terms = beta * (jnp.log(masses) - log_min) + log_planck_taper(masses, mmin, delta_m)
     terms = jnp.exp(log_terms + log_gaps)
     simpson = (terms[:-2:2] + 4 * terms[1::2] + terms[2::2]) * ((log_gaps[1] - log_gaps[0]) / 3)
-    table = jnp.log(jnp.maximum(jnp.cumsum(jnp.append(terms[0], simpson)), 1e-30))
+    table = jnp.log(jnp.cumsum(jnp.append(terms[0], simpson)))
     log_gap = jnp.log(jnp.maximum(mass_1 - mmin, NEAREST_TO_EDGE))
     log_norm = look_up(table, log_gap, *span)
     return beta * (log_mass_2 - log_min) + log_planck_taper(mass_2, mmin, delta_m) - log_norm

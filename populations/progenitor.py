@@ -114,7 +114,10 @@ def progenitor_model(
     if remnant in (pair_instability_remnant, evolving_pair_instability_remnant):
         derived = {"m_bh_max": DERIVED["m_bh_max"], **derived}
     derived = {n: function for n, function in derived.items() if n not in chosen}
-    defaults = {"mass_range": (Limits.min_mass, Limits.max_mass), "derived": derived}
+    defaults: dict[str, Any] = {
+        "mass_range": (Limits.min_mass, Limits.max_mass),
+        "derived": derived,
+    }
     return Model(name, chain, pairing, rate, parameters=chosen, **(defaults | options))
 
 

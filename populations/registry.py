@@ -56,7 +56,9 @@ def model(
     options = stored | {key: value for key, value in given.items() if value is not None}
     if "spin" in options:
         chosen = with_spin(chosen, options["spin"])
-    changes = {key: options[key] for key in ("cosmology", "max_redshift") if key in options}
+    changes: dict[str, Any] = {
+        key: options[key] for key in ("cosmology", "max_redshift") if key in options
+    }
     if "min_mass" in options or "max_mass" in options:
         limits = vars(chosen.limits) | options
         changes["mass_range"] = (limits["min_mass"], limits["max_mass"])

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from itertools import pairwise
 
 import jax.numpy as jnp
 import numpy as np
@@ -85,7 +86,7 @@ def _isotropic_table() -> np.ndarray:
     low = np.maximum(-1, (total - 1) / q)
     cuts = [low, np.maximum(low, 0), np.clip(total / q, low, 1), np.ones_like(low)]
     density = 0
-    for start, stop in zip(cuts[:-1], cuts[1:], strict=True):
+    for start, stop in pairwise(cuts):
         secondary = start + (stop - start) * fractions
         integrand = (1 + q) * (stop - start) * aligned(secondary) * aligned(total - q * secondary)
         density = density + integrand @ weights

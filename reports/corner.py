@@ -41,7 +41,7 @@ def corner_figure(
 ) -> Figure:
     """Histograms, and contours that hold 50% and 90%, of each labelled set of draws."""
     size, truth = len(names), truth or {}
-    side, margin = max(0.85 * size, 4.5), 1.0
+    side, margin = max(0.85 * size, 4.5), 0.8
     figure = Figure((side + margin + 0.15,) * 2)
     start, length = np.array([margin, side]) / (side + margin + 0.15)
     axes = figure.add_axes((start, start, length, length), xlim=(0, size), ylim=(0, size))
@@ -75,7 +75,7 @@ def corner_figure(
     marks = []
     for i, name in enumerate(names):
         label, text = with_unit(name, units), {"ha": "center", "va": "center", "fontsize": 9}
-        away = -0.8 * size / side
+        away = -0.62 * size / side
         axes.text(i + FILL / 2, away, label, text)
         if i:
             axes.text(away, size - 1 - i + FILL / 2, label, text, rotation=90)

@@ -52,9 +52,8 @@ def band_figure(
     if "y" in log_axes:
         logarithmic(axes, "y", floor, top)
     else:
-        axes.set_ylim(bottom=0)
-    falls = medians[-1] < medians.max() / 3
-    legend(axes, handles, labels, loc="upper right" if falls else "upper left")
+        axes.set_ylim(0, 0.6 * top)
+    legend(axes, handles, labels, loc="best")
     return figure
 
 

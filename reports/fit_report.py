@@ -70,7 +70,8 @@ def model_table(settings: Summary) -> TextTable:
         "Masses {min_mass:g} to {max_mass:g} M☉, z ≤ {max_redshift:g}; ".format(
             **settings["limits"]
         )
-        + f"spins: {settings['spin'] or 'uniform and isotropic'}; cosmology: {settings['cosmology']}."
+        + f"spins: {settings['spin'] or 'uniform and isotropic'}; "
+        + f"cosmology: {settings['cosmology']}."
     )
     return TextTable(("parameter", "prior"), list(settings["priors"].items()), note)
 

@@ -46,8 +46,8 @@ def simulation_page(sources: Mapping[str, np.ndarray], summary: Summary) -> Page
     name, runs = summary["model"]["name"], summary["runs"]
     outside = sum(run["events"] * run["share_outside_calibration"] for run in runs)
     answer = (
-        f"{summary['n_events']:,} detections of {name}; {outside / summary['n_events']:.1%} of such "
-        "detections lie outside the masses that the detector was calibrated on."
+        f"{summary['n_events']:,} detections of {name}; {outside / summary['n_events']:.1%} of "
+        "such detections lie outside the masses that the detector was calibrated on."
     )
     plot = Plot("sources", sources_figure(sources, runs), "True masses and redshifts.")
     truth = TextTable(("parameter", "value"), [[n, f"{x:g}"] for n, x in summary["truth"].items()])

@@ -17,11 +17,13 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+# For kernels that `threaded` already spreads over the cores. A GPU ignores these.
+KERNEL_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_multi_thread_eigen": False}
 
 
 def keep_compilations() -> None:
     """Keep compiled code in the user's cache folder, unless JAX already has a cache."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("bhpop"))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
 
@@ -47,6 +49,18 @@ def threaded(
         return list(pool.map(task, items))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def warming_up(*calls: Callable[[], Any]) -> Iterator[None]:
+    """Make `calls` beside the main work, so that their code is compiled by the time it is needed.
+
+    Their errors are dropped: the real calls raise them again.
+    """
+    with ThreadPoolExecutor(1) as pool:
+        for call in calls:
+            pool.submit(call)
+        yield
 
 
 def padded_slice(column: np.ndarray, start: int, size: int, dtype: Any = None) -> np.ndarray:

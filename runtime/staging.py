@@ -21,7 +21,7 @@ CHUNK_ROWS = 32
 
 def split(
     function: Callable[[Any, Any], Any], data: Any, values: Any
-) -> tuple[Callable[[Any], list[Any]], Callable[[Any, list[Any]], Any]]:
+) -> tuple[Callable[[Any], list[Any]], Callable[..., Any]]:
     """`prepare` and `finish` such that finish(data, prepare(values)) is function(data, values)."""
     traced, shape = jax.make_jaxpr(function, return_shape=True)(data, values)
     whole, leaves = traced.jaxpr, jax.tree.leaves(data)

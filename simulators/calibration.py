@@ -146,7 +146,7 @@ def fit_selection(name: str, injections: Injections, widths: Mapping[str, Width]
     lightest, heaviest = np.exp(np.quantile(log_chirp, [0.0005, 0.9995]))
     span = {"min_chirp_mass": float(lightest), "max_chirp_mass": float(heaviest)}
     span["min_mass_ratio"] = float(np.quantile(found.mass_ratio, 0.0005))
-    # SNRs fall at the highest masses, where no injection says how fast; at least they must not rise.
+    # SNRs fall at the highest masses. No injection says how fast, but they must not rise.
     table, beyond = np.array(free["log_snr"]), table_nodes()[0][:, 0] > np.log(heaviest)
     table[beyond] = np.minimum.accumulate(table[beyond])
     notes = {"found_injections": len(found), "injections_sha256": injections.origin.get("sha256")}

@@ -33,7 +33,7 @@ class Cells(NamedTuple):
         return cls(tickets, jnp.cumsum(tickets, axis=1), log_scale)
 
     def draw(self, row: Array, bits: Array) -> tuple[Array, Array]:
-        """A cell for each 32 random bits, and ln of its drawing density; +∞ for an unused ticket."""
+        """A cell for each 32 random bits, and ln of its drawing density: +∞ for a blank."""
         size = self.tickets.shape[1]
         ticket, cumulative = (bits >> 1).astype(jnp.int32), self.cumulative.ravel()
 
@@ -57,6 +57,6 @@ def cell_max(corners: Array, axes: tuple[int, ...]) -> Array:
     """The largest value at any corner of each cell. An axis of length one is constant."""
     for axis in axes:
         if corners.shape[axis] > 1:
-            ends = (jax.lax.slice_in_dim(corners, *s, axis=axis) for s in ((0, -1), (1, None)))
+            ends = (jax.lax.slice_in_dim(corners, a, b, axis=axis) for a, b in ((0, -1), (1, None)))
             corners = jnp.maximum(*ends)
     return corners

@@ -10,7 +10,7 @@ Summary = Mapping[str, Any]
 
 
 def bayes_factors(fits: Mapping[str, Summary]) -> list[dict[str, Any]]:
-    """For each labelled fit summary, best first: ln(Bayes factor) against the best, with its error."""
+    """For each labelled fit, best first: ln(Bayes factor) against the best, with its error."""
     if len(fits) < 2:
         raise InputError("a comparison needs two or more different fits")
     (first_label, first), *_ = fits.items()

@@ -80,7 +80,7 @@ class Derived:
 
     def _over_redshift(self, curve: Callable[[float], np.ndarray], at: Numbers | None) -> Band:
         farthest = self.model.limits.max_redshift
-        z = np.expm1(np.linspace(0, np.log1p(farthest), 9)).clip(max=farthest) if at is None else at
+        z = np.expm1(np.linspace(0, np.log1p(farthest), 7)).clip(max=farthest) if at is None else at
         return Band(np.ravel(z), np.column_stack([curve(float(one)) for one in np.ravel(z)]))
 
     def mass_spectrum(self, redshift: float | None = None, masses: Numbers | None = None) -> Band:

@@ -40,7 +40,8 @@ def predicted_against_found(detector: Detector, injections: Injections) -> dict[
     seen, predicted, histograms = source_columns(found), source_columns(everything), {}
     for name, column in seen.items():
         spacing = np.geomspace if name == "mass_1" else np.linspace
-        edges = spacing(*np.quantile(column, [0.0005, 0.9995]), BINS + 1)
+        low, high = np.quantile(column, [0.0005, 0.9995])
+        edges = spacing(low, high, BINS + 1)
         histograms[name] = {
             "edges": edges,
             "found": np.histogram(column, edges, weights=weights)[0] / weights.sum(),

@@ -1,0 +1,68 @@
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+# Subprocesses inherit this too, so the tests leave the user's own cache alone.
+_CACHE = tempfile.TemporaryDirectory()
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", _CACHE.name)
+os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = Path(os.environ.get("BHPOP_DATA", ROOT.parent / "shared/data")).resolve()
+    if not folder.is_dir():
+        pytest.skip("the real data are absent; set BHPOP_DATA to their folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def reference(data):
+    return json.loads((data / "reference.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def real(data, reference):
+    """The events and injections that a model's reference values belong to."""
+    import bhpop
+
+    def read(name):
+        entry = reference[name]
+        events = bhpop.read_events(data / folder for folder in entry["events"])
+        return events, bhpop.read_injections(data / entry["injections"])
+
+    return read
+
+
+@pytest.fixture(scope="session")
+def peer(tmp_path_factory):
+    """gwpopulation, in a process of its own."""
+    from importlib.util import find_spec
+
+    if find_spec("gwpopulation") is None:
+        pytest.skip("gwpopulation is not installed")
+
+    def evaluate(**request):
+        folder = tmp_path_factory.mktemp("peer")
+        (folder / "request.json").write_text(json.dumps(request, default=str))
+        command = [ROOT / "benchmarks/peer.py", "evaluate", "request.json", "reply.json"]
+        subprocess.run([sys.executable, *command], cwd=folder, check=True)
+        reply = json.loads((folder / "reply.json").read_text())
+        return {name: [row[name] for row in reply] for name in reply[0]}
+
+    return evaluate
+
+
+@pytest.fixture(scope="session")
+def mock():
+    """A small catalog of `truncated`, shared by every test that only needs some data."""
+    import bhpop
+
+    return bhpop.simulate("truncated", n_events=30, n_samples=500, n_injections=20_000)

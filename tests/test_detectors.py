@@ -1,0 +1,213 @@
+"""Detection, measurement and calibration against direct simulation and the real searches."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import bhpop
+from bhpop.catalogs.injections import Injections
+from bhpop.catalogs.samples import Samples, SourceFrame
+from bhpop.populations.binaries import Limits
+from bhpop.populations.cosmology import choose_cosmology
+from bhpop.populations.registry import BUILT_IN
+from bhpop.simulators.calibration import all_under_reference
+from bhpop.simulators.detection import detect
+from bhpop.simulators.detector import log_optimal_snr, table_coordinates, table_nodes
+from bhpop.simulators.measurement import posterior_samples
+from bhpop.simulators.mergers import draw_mergers
+from bhpop.simulators.noise import waveform_log_snr
+from bhpop.simulators.observing import observe
+from bhpop.simulators.resampling import log_population_weights
+from bhpop.simulators.widths import QUANTITIES, median_chirp_mass, posterior_widths
+from bhpop.studies.detector_checks import largest_gap, source_columns
+
+O3 = bhpop.detector("o3")
+
+
+def direct_signals(detector, optimal_snr, rng):
+    """Source, then antenna pattern, scatter and noise, with no tables. NaN while not observing."""
+    size = len(optimal_snr)
+    (sky, tilt), (azimuth, psi) = (
+        rng.uniform(-1, 1, (2, size)),
+        rng.uniform(0, 2 * np.pi, (2, size)),
+    )
+    a, b = (1 + sky**2) / 2 * np.cos(2 * azimuth), sky * np.sin(2 * azimuth)
+    plus, cross = (
+        a * np.cos(2 * psi) - b * np.sin(2 * psi),
+        a * np.sin(2 * psi) + b * np.cos(2 * psi),
+    )
+    theta = np.sqrt(plus**2 * (1 + tilt**2) ** 2 + 4 * cross**2 * tilt**2) / 2
+    shares = np.append(detector.time_shares, 1 - detector.time_shares.sum())
+    offset = rng.choice(np.append(detector.offsets, np.nan), size, p=shares)
+    log_factor = np.log(theta) + rng.normal(0, detector.scatter, size) + offset
+    return log_factor, optimal_snr * np.exp(log_factor) + rng.normal(size=size)
+
+
+@pytest.mark.parametrize("optimal", [7.0, 12.0, 60.0])
+def test_detection_matches_drawing_everything_and_cutting(optimal):
+    rng = np.random.default_rng(0)
+    log_factor, snr = direct_signals(O3, np.full(2_000_000, optimal), rng)
+    kept = snr > 8
+    log_reach = log_optimal_snr(O3.log_snr, *table_coordinates(np.array(30.0), np.array(20.0)), 0)
+    expected = len(snr) * O3.detection_probability(30, 20, np.exp(log_reach) / optimal)
+    assert abs(kept.sum() - expected) < 4 * np.sqrt(expected) + 0.003 * expected
+    signals = detect(O3, np.full(20_000, np.log(optimal)), rng)
+    assert stats.ks_2samp(signals.snr, snr[kept]).pvalue > 1e-3
+    assert stats.ks_2samp(signals.log_factor, log_factor[kept]).pvalue > 1e-3
+
+
+def test_detected_draws_are_the_detectable_part_of_all_draws():
+    model, values = bhpop.model("evolving-progenitor"), {"m_tr_dot": 20}
+    everything = draw_mergers(model, values, 2_000_000, None, 0)
+    m1, m2, z = (column[0] for column in everything[:3])
+    distance = np.exp(model.cosmology.log_distance(z))
+    chance = O3.detection_probability(m1 * (1 + z), m2 * (1 + z), distance)
+    detected = draw_mergers(model, values, 50_000, O3, 1)
+    effective = chance.sum() ** 2 / (chance**2).sum()
+    share = np.exp(detected.log_yearly - everything.log_yearly)[0]
+    assert share == pytest.approx(chance.mean(), rel=4 / np.sqrt(effective))
+    for column, drawn in zip((m1, m2, z), detected[:3], strict=True):
+        gap = largest_gap(column, chance, drawn[0], np.ones(50_000))
+        assert gap < 1.95 * np.sqrt(1 / effective + 1 / 50_000)
+
+
+def test_single_event_posteriors_are_calibrated():
+    model, rng, count = (
+        bhpop.model("power-law-peak", max_redshift=1.9),
+        np.random.default_rng(0),
+        2000,
+    )
+    batch = observe(model, None, count, O3, rng)
+    data, (m1, m2, z) = batch.data.rows(0), (column[0] for column in batch.mergers[:3])
+    samples = posterior_samples(O3, data.rows(np.s_[:, None]), rng.normal(size=(4, count, 1500)))
+    flat = Samples(*(column.ravel() for column in samples.columns.values()))
+    weights = np.exp(log_population_weights(model, model.complete(), flat, "")).reshape(count, -1)
+    columns = source_columns(samples) | {
+        "chirp": table_coordinates(*list(samples.columns.values())[:2])[0]
+    }
+    truths = (m1, m2 / m1, z, table_coordinates(m1 * (1 + z), m2 * (1 + z))[0])
+    subsets = (np.full(count, True), data.mass_ratio > 0.9, data.snr < 8.5)
+    assert min(rows.sum() for rows in subsets) > 250
+
+    def smallest_chance(weights):
+        ranks = [
+            (weights * (column < truth[:, None])).sum(axis=1) / weights.sum(axis=1)
+            for column, truth in zip(columns.values(), truths, strict=True)
+        ]
+        return min(stats.kstest(rank[rows], "uniform").pvalue for rank in ranks for rows in subsets)
+
+    print("smallest of 12 rank-test p-values:", smallest_chance(weights))
+    assert smallest_chance(weights) > 0.01 / 12
+    detectable = O3.detection_probability(*list(samples.columns.values())[:3])
+    assert smallest_chance(weights * detectable) < 1e-6
+
+
+def test_calibration_recovers_a_known_mixture_of_runs():
+    rng, size, lvk = np.random.default_rng(0), 3_000_000, choose_cosmology()
+    truth = replace(O3, scatter=0.15, offsets=np.array([0, -0.8]), time_shares=np.array([0.3, 0.5]))
+    m2, m1 = np.sort(2 * 50 ** rng.random((2, size)), axis=0)
+    z = 1.9 * rng.random(size) ** 2
+    log_prior = np.log(2 / (m1 * m2 * np.log(50) ** 2) / (2 * np.sqrt(1.9 * z)))
+    drawn = Samples.from_source_frame(SourceFrame(m1, m2, z, log_prior), lvk)
+    place = table_coordinates(drawn.mass_1_detector, drawn.mass_2_detector)
+    optimal = np.exp(log_optimal_snr(truth.log_snr, *place, np.log(drawn.luminosity_distance)))
+    found = drawn[direct_signals(truth, optimal, rng)[1] > 8][::4]
+    fitted = bhpop.calibrate(Injections(found, size / 4, 1.0, 15_000.0)).detector
+    for name in ("truncated", "progenitor"):
+        volumes = [
+            draw_mergers(bhpop.model(name), None, 30_000, d).log_yearly for d in (fitted, truth)
+        ]
+        assert np.exp(volumes[0] - volumes[1]) == pytest.approx(1, abs=0.03)
+    assert fitted.time_shares.sum() == pytest.approx(0.8, abs=0.02)
+
+
+def test_waveform_snr_matches_the_inspiral_closed_form(tmp_path):
+    pytest.importorskip("ripplegw")
+    frequency = np.geomspace(10, 400, 200)
+    noise = 1e-23 * np.where(frequency < 30, 1, 1e4)
+    np.savetxt(tmp_path / "flat.txt", np.column_stack([frequency, noise]))
+    seconds, distance = 4.925491e-6 * np.exp(table_nodes()[0][0, 0]), 1.029271e17
+    band = 0.75 * (10 ** (-4 / 3) - 30 ** (-4 / 3))
+    expected = np.sqrt(5 / 6 * band) * seconds ** (5 / 6) / (np.pi ** (2 / 3) * distance * 1e-23)
+    assert np.exp(waveform_log_snr([tmp_path / "flat.txt"])[0, 0]) == pytest.approx(
+        expected, rel=0.03
+    )
+    np.savetxt(tmp_path / "power.txt", np.column_stack([frequency, noise**2]))
+    with pytest.raises(bhpop.BhpopError, match=r"power.txt: .* take its square root"):
+        bhpop.calibrate(noise=[tmp_path / "power.txt"])
+
+
+def test_half_the_noise_is_twice_the_range(data, tmp_path):
+    pytest.importorskip("ripplegw")
+    curve = np.loadtxt(data / "noise/AplusDesign.txt")
+    np.savetxt(tmp_path / "half.csv", curve * [1, 0.5], delimiter=",", header="Frequency,ASD")
+    carried = bhpop.calibrate(noise=[tmp_path / "half.csv"]).detector
+    inside = table_nodes()[0] < np.log(400)
+    expected = bhpop.detector("o5", range_factor=2).log_snr
+    assert carried.log_snr[inside] == pytest.approx(expected[inside], abs=1e-3)
+
+
+def test_more_sensitive_detectors_get_a_higher_redshift_limit():
+    limits = [bhpop.detector(n).default_redshift(choose_cosmology()) for n in ("o3", "o4", "o5")]
+    assert 1.9 == limits[0] < limits[1] < limits[2]
+
+
+def test_mock_posteriors_are_as_wide_as_the_real_ones(real):
+    events = real("progenitor")[0]
+    mock = bhpop.simulate("progenitor", n_events=1500, n_samples=400, n_injections=1000).events
+
+    def medians(catalog):
+        bins = np.digitize([median_chirp_mass(event.samples) for event in catalog], [15, 45])
+        widths = np.array([posterior_widths(event.samples) for event in catalog])
+        return np.array([np.median(widths[bins == index], axis=0) for index in range(3)])
+
+    ratios = medians(mock) / medians(events)
+    print("mock over real widths of", QUANTITIES, "by chirp-mass bin:\n", ratios.round(2))
+    assert ratios == pytest.approx(1, abs=0.25)
+
+
+def selection_errors(detector, injections, model, draws):
+    """Errors in expected detections, and Kolmogorov-Smirnov distances, for each draw."""
+    grid = all_under_reference(Limits(), 2**19)[0]
+    chance = detector.detection_probability(*list(grid.columns.values())[:3])
+    grid, chance = grid[chance > 1e-7], chance[chance > 1e-7] / 2**19
+    predicted = np.exp(log_population_weights(model, draws, grid, "")) * chance
+    found = np.exp(log_population_weights(model, draws, injections.samples, ""))
+    errors = predicted.sum(axis=1) / (found.sum(axis=1) / injections.total_generated) - 1
+    pairs = zip(
+        source_columns(grid).values(), source_columns(injections.samples).values(), strict=True
+    )
+    gaps = []
+    for ours, theirs in pairs:
+        steps = np.hstack([predicted / predicted.sum(1)[:, None], -found / found.sum(1)[:, None]])
+        gaps.append(np.abs(np.cumsum(steps[:, np.argsort(np.append(ours, theirs))], 1)).max(1))
+    return errors, np.array(gaps)
+
+
+@pytest.mark.parametrize(("name", "data_of"), [("o3", "progenitor"), ("gwtc2", "truncated")])
+def test_built_in_detectors_predict_their_injections(name, data_of, real):
+    model = bhpop.model("power-law-peak")
+    errors, gaps = selection_errors(bhpop.detector(name), real(data_of)[1], model, model.complete())
+    assert abs(errors[0]) < 0.03 and gaps.max() < 0.03
+
+
+@pytest.mark.validate
+def test_a_calibration_on_half_of_the_injections_predicts_the_other_half(real):
+    whole = real("progenitor")[1]
+    first = np.random.default_rng(0).random(len(whole)) < 0.5
+    train, held_out = (
+        replace(whole, samples=whole.samples[rows], total_generated=whole.total_generated / 2)
+        for rows in (first, ~first)
+    )
+    detector, failures = bhpop.calibrate(train).detector, []
+    for name in BUILT_IN:
+        fit = bhpop.fit(name, *real(name), effective_draws=300)
+        draws = fit.model.values_of({key: c[:100] for key, c in fit.posterior.draws.items()})
+        errors, gaps = selection_errors(detector, held_out, fit.model, draws)
+        median, worst = np.median(np.abs(errors)), np.abs(errors).max()
+        print(f"{name}: median {median:.2%}, worst {worst:.2%}, KS {gaps.max(axis=1).round(4)}")
+        if median > 0.02 or worst > 0.05 or gaps.max() > 0.03:
+            failures.append(name)
+    assert not failures

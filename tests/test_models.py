@@ -1,0 +1,127 @@
+"""One row buys a model every check; and every way to write a bad model is named."""
+
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+
+import bhpop
+from bhpop.populations.registry import BUILT_IN
+from bhpop.studies.model_checks import CHECKS, trial_of
+
+EXAMPLES = sorted((Path(__file__).resolve().parents[1] / "examples").glob("*.py"))
+ROWS = [(name, None) for name in (*BUILT_IN, *EXAMPLES)]
+ROWS += [("truncated", "gaussian-chi-eff"), ("truncated", "fiducial")]
+
+
+@cache
+def trial(name, spin):
+    return trial_of(bhpop.model(name, spin=spin))
+
+
+@pytest.mark.parametrize("check", CHECKS)
+@pytest.mark.parametrize(("name", "spin"), ROWS, ids=lambda x: Path(str(x)).name)
+def test_model_passes(name, spin, check):
+    finding = CHECKS[check](trial(name, spin))
+    assert (finding == "not claimed") == (
+        check == "normalisation" and not trial(name, spin).model.normalised
+    )
+
+
+def own(function, **options):
+    options = {"parameters": {"alpha": dist.Uniform(1, 3)}, "mass_range": (5, 100)} | options
+    return bhpop.Model("mine", bhpop.density(function), **options)
+
+
+def plain(mass_1, alpha):
+    return mass_1**-alpha
+
+
+FAULTS = {
+    "returns NaN": lambda: own(lambda mass_1, alpha: jnp.sqrt(mass_1 - 10 * alpha)),
+    "returns a negative density": lambda: own(lambda mass_1, alpha: 20 * alpha - mass_1),
+    "returns infinity": lambda: own(lambda mass_1, alpha: alpha / (mass_1 > 20)),
+    "wrong shape": lambda: own(lambda mass_1, alpha: (mass_1**-alpha).sum()),
+    "zero everywhere": lambda: own(lambda mass_1, alpha: 0 * mass_1 * alpha),
+    "jax.numpy": lambda: own(lambda mass_1, alpha: np.exp(-mass_1 / alpha)),
+    "beyond the injections: it has mergers outside 2 to 100": lambda: own(plain, mass_range=None),
+    "beyond the injections: it has mergers outside their": lambda: own(plain, mass_range=(5, 200)),
+    "beyond the injections: it extends to z = 3": lambda: own(plain, max_redshift=3),
+    "beyond the injections": lambda: bhpop.model("power-law-peak", priors={"mmax": 150}),
+    "'beta' is neither a parameter": lambda: own(lambda mass_1, alpha, beta: mass_1),
+    "no part takes the parameter 'alpha'": lambda: own(lambda mass_1, alpha=2: mass_1**-alpha),
+    "decorate the mass function": lambda: bhpop.Model("mine", plain),
+    "must integrate to 1": lambda: own(plain, spin=bhpop.density(lambda chi_eff: 1 + 0 * chi_eff)),
+    "negative density at": lambda: bhpop.progenitor_model(
+        "mine", progenitors=bhpop.density(lambda progenitor_mass: 40 - progenitor_mass)
+    ),
+    "returns NaN at": lambda: bhpop.progenitor_model(
+        "mine", remnant=lambda progenitor_mass: jnp.sqrt(50 - progenitor_mass)
+    ),
+}
+
+
+@pytest.mark.parametrize("message", FAULTS)
+def test_a_bad_model_gets_an_error_that_says_so(message, mock):
+    with pytest.raises(bhpop.BhpopError, match=message):
+        bhpop.Likelihood(FAULTS[message](), mock.events, mock.injections)
+
+
+def test_nan_in_a_corner_that_the_first_check_misses_still_stops_the_likelihood(mock):
+    model = own(lambda mass_1, alpha: jnp.where(alpha == 2.5, jnp.nan, mass_1**-alpha))
+    likelihood = bhpop.Likelihood(model, mock.events, mock.injections)
+    with pytest.raises(bhpop.BhpopError, match=r"returns NaN at .* alpha = 2.5"):
+        likelihood({"alpha": [2.0, 2.5]})
+
+
+def test_the_checks_can_fail():
+    with pytest.raises(bhpop.BhpopError, match="claims to be normalised"):
+        bhpop.verify_model(own(plain, normalised=True))
+    singular = own(
+        lambda mass_1, alpha: mass_1**alpha * (alpha + 1) / (100 ** (alpha + 1) - 5 ** (alpha + 1)),
+        parameters={"alpha": dist.Uniform(-3, 0)},
+    )
+    with pytest.raises(bhpop.BhpopError, match="alpha = -1"):
+        bhpop.verify_model(singular)
+
+
+def test_a_table_of_the_built_in_map_gives_the_built_in_model(tmp_path):
+    x = np.linspace(1, 70, 1400)
+    rows = np.column_stack([x, np.maximum(x - np.maximum(x - 34, 0) ** 2 / 14, 0)])
+    np.savetxt(tmp_path / "track.txt", rows[::-1])
+    model = bhpop.progenitor_model("table", remnant=bhpop.RemnantTable(tmp_path / "track.txt"))
+    masses = np.geomspace(6, 95, 30)
+    expected = bhpop.model("progenitor").log_rate({"m_tr": 34, "dm_max": 3.5}, masses, 6.0, 0.3)
+    assert model.log_rate({}, masses, 6.0, 0.3) == pytest.approx(expected, abs=0.01)
+
+
+def test_settings_come_from_a_file_and_arguments_take_precedence(tmp_path):
+    path = tmp_path / "settings.toml"
+    text = 'spin = "gaussian-chi-eff"\r\nMax-Redshift = 1.5\r\ncosmology = "Planck18"\r\n'
+    text += '[priors]\r\nbeta = 2\r\nkappa = "Normal(3, 1)"\r\nmu_chi_eff = 0\r\n'
+    path.write_text(text, encoding="utf-8-sig")
+    model = bhpop.model("truncated", settings=path, priors={"beta": dist.Uniform(0, 1)})
+    settings = model.settings()
+    assert settings["priors"]["beta"] == "Uniform(0, 1)"
+    assert settings["priors"]["kappa"] == "Normal(3, 1)"
+    assert "mu_chi_eff" not in model.free_parameters
+    assert (settings["limits"]["max_redshift"], settings["cosmology"]) == (1.5, "Planck18")
+    for text, message in [
+        ("spn = 1", "unknown setting"),
+        ("[priors]\nbta = 1", "did you mean beta"),
+    ]:
+        path.write_text(text)
+        with pytest.raises(bhpop.BhpopError, match=f"settings.toml: .*{message}"):
+            bhpop.model("truncated", settings=path)
+
+
+def test_limits_are_applied():
+    model = replace(bhpop.model("progenitor"), mass_range=(8, 60), max_redshift=1.0)
+    log_rate = model.log_rate(
+        {}, [30, 61, 30, 30, 9], [20, 20, 7.9, 20, 10], [0.5, 0.5, 0.5, 1.1, 0]
+    )
+    assert np.isfinite(log_rate[0]).tolist() == [True, False, False, False, False]

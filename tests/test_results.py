@@ -1,0 +1,133 @@
+"""Derived quantities, saved fits and comparisons."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import bhpop
+from bhpop.catalogs.events import Catalog
+from bhpop.catalogs.posterior import Posterior
+from bhpop.simulators.resampling import log_population_weights
+from bhpop.studies.derived import Derived
+
+EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+
+
+@pytest.fixture(scope="module")
+def fit(mock):
+    model = bhpop.model("evolving-truncated", priors={"beta": 1, "kappa": "Normal(2, 2)"})
+    return bhpop.fit(model, mock.events, mock.injections, effective_draws=500)
+
+
+def at_one_point(model, rate=20.0, **values):
+    return Derived(model, Posterior(model.complete(values) | {"rate": np.array([rate])}))
+
+
+def test_curves_match_closed_forms():
+    values = {"m_min": 5, "m_max": 80, "alpha_1": -2, "alpha_2": -2, "kappa": 3}
+    curves, primary = (
+        at_one_point(bhpop.model("broken-power-law"), **values),
+        stats.truncpareto(1, 16, scale=5),
+    )
+    total = 20 * (2 / 1.2) ** 3
+    assert curves.mass_spectrum(1.0, [10, 50]).median == pytest.approx(
+        total * primary.pdf([10, 50]), rel=0.01
+    )
+    assert curves.rate_history([1.0], above=45).median == pytest.approx(
+        total * primary.sf(45), rel=0.01
+    )
+    assert curves.rate_history([0.2], below=45).median == pytest.approx(
+        20 * primary.cdf(45), rel=0.01
+    )
+    assert curves.mass_percentile([0.5]).median == pytest.approx(primary.ppf(0.99), rel=0.005)
+    assert curves.mass_ratio_distribution().median.mean() == pytest.approx(1, abs=0.03)
+    assert curves.growth_credibility() is None
+    with pytest.raises(bhpop.BhpopError, match="no progenitors"):
+        curves.remnant_map()
+
+
+def test_the_progenitor_function_and_remnant_map_are_the_equations():
+    curves = at_one_point(
+        bhpop.model("evolving-progenitor"), m_tr=30, dm_max=4, m_tr_dot=6, a=2, b=1
+    )
+    remnants, progenitors = curves.remnant_map(1.0), curves.progenitor_function()
+    assert remnants.median.max() == pytest.approx(37, abs=0.02)
+    assert remnants.median[-1] == 0
+    x = progenitors.x
+    assert progenitors.median == pytest.approx((x / 20) ** np.where(x < 20, -2, -1), rel=1e-4)
+
+
+def test_growth_from_the_percentile_agrees_with_the_models_own_measure(fit):
+    own = np.mean(fit.posterior["b_1"] > 0)
+    assert fit.growth_credibility() == own
+    generic = Derived(replace(fit.model, growth=None), fit.posterior).growth_credibility()
+    assert generic == pytest.approx(own, abs=0.06)
+
+
+def test_reweighted_events_match_direct_weights(fit, mock):
+    event = mock.events.events[0]
+    found = fit.reweighted_events(mock.events, mock.injections, 20_000)[event.name]["mass_1"]
+    values = fit.model.values_of(fit.posterior.draws)
+    weights = np.exp(log_population_weights(fit.model, values, event.samples, ""))
+    weights = (weights / weights.sum(axis=1, keepdims=True)).mean(axis=0)
+    masses = event.samples.source_frame(fit.model.cosmology).mass_1
+    assert (
+        abs(found.mean() - weights @ masses)
+        < 0.05 * found.std()
+        < abs(masses.mean() - found.mean())
+    )
+
+
+def test_a_saved_fit_comes_back_and_opens_in_arviz(fit, tmp_path):
+    folder = fit.save(tmp_path / "fit", report=False)
+    loaded = bhpop.load_fit(folder)
+    assert loaded.model.settings() == fit.model.settings()
+    assert loaded.mass_spectrum(0.7).median == pytest.approx(fit.mass_spectrum(0.7).median)
+    opened = pytest.importorskip("arviz").from_netcdf(folder / "posterior.nc")
+    assert opened.posterior["b_1"].dims == ("chain", "draw")
+    assert np.array_equal(opened.posterior["b_1"].values.ravel(), fit.posterior["b_1"])
+    assert opened.sample_stats["log_likelihood"].size == len(fit.posterior)
+
+
+@pytest.mark.parametrize("name", ["density.py", "remnant_map.py", "remnant_table.py"])
+def test_an_own_model_is_simulated_fitted_and_never_run_from_a_saved_file(name, tmp_path):
+    mock = bhpop.simulate(EXAMPLES / name, n_events=40)
+    fit = bhpop.fit(EXAMPLES / name, mock.events, mock.injections, effective_draws=200)
+    for parameter in fit.model.free_parameters:
+        assert (
+            fit.posterior[parameter].min() < mock.truth[parameter] < fit.posterior[parameter].max()
+        )
+    folder = fit.save(tmp_path / "fit", report=False)
+    with pytest.raises(bhpop.BhpopError, match="your own model"):
+        bhpop.load_fit(folder)
+    assert bhpop.load_fit(folder, EXAMPLES / name).model.settings() == fit.model.settings()
+
+
+def test_bayes_factor_matches_the_savage_dickey_ratio(mock):
+    fixed = {"m_min": 5.0, "m_break": 60.0, "beta": 1.0}
+    free = bhpop.fit(bhpop.model("truncated", priors=fixed), mock.events, mock.injections)
+    nested = bhpop.fit(free.model.with_priors(kappa=2.0), mock.events, mock.injections)
+    best, other = bhpop.compare(free, nested).info["bayes_factors"]
+    expected = np.log(12 * np.mean(np.abs(free.posterior["kappa"] - 2) < 0.4) / 0.8)
+    assert best["fit"].startswith("2")
+    assert -other["log_bayes_factor"] == pytest.approx(expected, abs=0.15)
+    assert 0 < other["error"] < 0.05
+    fewer = bhpop.fit(nested.model, mock.events.without("mock-00001"), mock.injections)
+    with pytest.raises(bhpop.BhpopError, match="other events"):
+        bhpop.compare(nested, fewer)
+    longer = bhpop.fit(nested.model, mock.events, replace(mock.injections, analysis_time=2.0))
+    with pytest.raises(bhpop.BhpopError, match="other injections"):
+        bhpop.compare(nested, longer)
+
+
+def test_names_stay_text_in_the_report(mock, tmp_path):
+    events = Catalog([replace(e, name=f"<script>{e.name}") for e in mock.events])
+    model = replace(bhpop.model("evolving-truncated"), name="<b>$\\nonsense{$")
+    folder = bhpop.fit(model, events, mock.injections, effective_draws=200).save(tmp_path / "fit")
+    page = (folder / "report.html").read_text()
+    assert "&lt;script&gt;mock" in page and "&lt;b&gt;" in page
+    assert "<script>" not in page and "<b>" not in page
+    assert page.count("data:image/png;base64,") == len(list(folder.glob("*.png"))) == 5

@@ -1,0 +1,180 @@
+"""Both samplers against a grid and the reference values, and the ways that a fit must fail."""
+
+from dataclasses import replace
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import bhpop
+from bhpop.catalogs.events import Catalog
+from bhpop.likelihood import adaptation
+from bhpop.populations.registry import BUILT_IN
+from bhpop.runtime.errors import FitError, MonteCarloError
+
+SMOOTH = {"m_min": 5.0, "m_break": 60.0, "beta": 1.0}
+
+
+@pytest.fixture(scope="module")
+def two_slopes():
+    return bhpop.model("truncated", priors=SMOOTH | {"kappa": "Normal(2, 2)"})
+
+
+@pytest.fixture(scope="module")
+def grid(two_slopes, mock):
+    axes = {"alpha_1": np.linspace(-5, 2, 141), "kappa": np.linspace(-8, 12, 101)}
+    alpha, kappa = np.meshgrid(*axes.values(), indexing="ij")
+    result = bhpop.Likelihood(two_slopes, mock.events, mock.injections).evaluate(
+        {"alpha_1": alpha, "kappa": kappa}
+    )
+    log_cells = result.log_likelihood.reshape(alpha.shape) + stats.norm.logpdf(kappa, 2, 2)
+    log_cells += np.log(0.05 * 0.2 / 7)
+    weights = special.softmax(log_cells)
+    quantiles = {}
+    for (name, axis), marginal in zip(axes.items(), (weights.sum(1), weights.sum(0)), strict=True):
+        values = np.interp([0.05, 0.5, 0.95], np.cumsum(marginal) - marginal / 2, axis)
+        quantiles[name] = dict(zip(("q05", "median", "q95"), values, strict=True))
+    rate = len(mock.events) * 1.2**kappa / np.exp(result.log_detections.reshape(alpha.shape))
+    return quantiles, special.logsumexp(log_cells), (weights * rate).sum()
+
+
+def largest_gap(fit, expected):
+    return max(
+        (abs(fit.info["parameters"][name][key] - value) / (q["q95"] - q["q05"]), name, key)
+        for name, q in expected.items()
+        for key, value in q.items()
+    )
+
+
+@pytest.mark.parametrize("sampler", ["importance", "nuts"])
+def test_sampler_matches_a_grid(sampler, two_slopes, mock, grid):
+    quantiles, log_evidence, mean_rate = grid
+    fit = bhpop.fit(two_slopes, mock.events, mock.injections, sampler=sampler)
+    assert largest_gap(fit, quantiles)[0] < 0.06
+    assert fit.info["ess"] >= 2000
+    assert fit.posterior["rate"].mean() == pytest.approx(mean_rate, rel=0.03)
+    if sampler == "nuts":
+        assert max(fit.info["diagnostics"]["r_hat"].values()) <= 1.01
+        assert fit.info["diagnostics"]["divergences"] == 0
+    else:
+        assert (
+            abs(fit.info["log_evidence"] - log_evidence) < 4 * fit.info["log_evidence_error"] < 0.1
+        )
+    likelihood = bhpop.Likelihood(two_slopes, mock.events, mock.injections)
+    exact = likelihood(two_slopes.values_of(fit.posterior.draws))
+    assert fit.posterior.stats["log_likelihood"] == pytest.approx(exact, abs=1e-3)
+
+
+def test_a_wrong_cheap_likelihood_cannot_bias_the_answer(two_slopes, mock, grid, monkeypatch):
+    honest = adaptation.Search.draw
+
+    def tilted(search, count):
+        drawn = honest(search, count)
+        drawn.log_likelihood[:] += 0.7 * drawn.scores[:, 1]
+        return drawn
+
+    monkeypatch.setattr(adaptation.Search, "draw", tilted)
+    fit = bhpop.fit(two_slopes, mock.events, mock.injections)
+    assert largest_gap(fit, grid[0])[0] < 0.06
+    assert fit.info["log_evidence"] == pytest.approx(grid[1], abs=0.05)
+
+
+def test_both_modes_get_their_share_and_a_constraint_keeps_the_evidence(mock):
+    @bhpop.log_density
+    def mirrored(log_mass_1, log_mass_2, root):
+        return log_mass_2 - (3 + root**2) * log_mass_1
+
+    model = bhpop.Model("two", mirrored, parameters={"root": "Uniform(-3, 3)"}, mass_range=(5, 100))
+    both = bhpop.fit(model, mock.events, mock.injections)
+    assert np.mean(both.posterior["root"] > 0) == pytest.approx(0.5, abs=0.03)
+    half = bhpop.fit(replace(model, constraint=lambda root: root > 0), mock.events, mock.injections)
+    assert half.posterior["root"].min() > 0
+    assert half.info["log_evidence"] == pytest.approx(both.info["log_evidence"], abs=0.06)
+
+
+@pytest.mark.parametrize(("name", "edge"), [("truncated", "m_min"), ("power-law-peak", "mmax")])
+def test_nuts_refuses_a_hard_edge(name, edge, mock):
+    with pytest.raises(bhpop.BhpopError, match=f"{edge} moves a hard edge"):
+        bhpop.fit(name, mock.events, mock.injections, sampler="nuts")
+
+
+def test_monte_carlo_error_fails_a_fit_and_the_cut_reports_what_it_removed(two_slopes, mock):
+    few = replace(mock.injections, samples=mock.injections.samples[:1400])
+    model = bhpop.model(two_slopes, min_mass=5, max_mass=80)
+    with pytest.raises(MonteCarloError, match="more posterior samples, more injections, or --max"):
+        bhpop.fit(model, mock.events, few)
+    fit = bhpop.fit(model, mock.events, few, max_variance=1)
+    assert fit.posterior.stats["log_likelihood_variance"].max() <= 1
+    assert 0.05 < fit.info["diagnostics"]["variance_cut"]["removed_share"] < 1
+
+
+def test_few_samples_fail_a_fit_too(mock):
+    thin = Catalog([replace(event, samples=event.samples[:4]) for event in mock.events])
+    with pytest.raises(MonteCarloError, match="fewest effective samples"):
+        bhpop.fit("truncated", thin, mock.injections)
+
+
+def test_an_event_without_support_is_named(mock):
+    model = bhpop.model("broken-power-law", priors={"m_min": "Uniform(20, 25)"})
+    with pytest.raises(FitError, match=r"mock-\d+: has no support"):
+        bhpop.fit(model, mock.events, mock.injections)
+
+
+def test_a_posterior_that_no_proposal_can_follow_fails(mock):
+    @bhpop.log_density
+    def rough(log_mass_1, x, y):
+        return -(4 + 2 * jnp.sin(1e4 * x) + 2 * jnp.sin(1e4 * y) + 3.5) * log_mass_1
+
+    priors = {"x": "Uniform(0, 1)", "y": "Uniform(0, 1)"}
+    model = bhpop.Model("rough", rough, parameters=priors, mass_range=(5, 100))
+    with pytest.raises(FitError, match="did not converge"):
+        bhpop.fit(model, mock.events, mock.injections)
+
+
+def test_the_seed_decides_the_draws(two_slopes, mock):
+    fits = [bhpop.fit(two_slopes, mock.events, mock.injections, seed=s) for s in (3, 3, 4)]
+    first, again, other = (fit.posterior["kappa"][:500] for fit in fits)
+    assert np.array_equal(first, again) and not np.array_equal(first, other)
+
+
+def check_against_reference(names, real, reference, seed):
+    fits = {name: bhpop.fit(name, *real(name), seed=seed) for name in names}
+    failures = []
+    for name, fit in fits.items():
+        entry = reference[name]
+        gap, error = largest_gap(fit, entry["parameters"]), 0.0
+        if "log_evidence" in entry:
+            base = fits[entry["log_evidence_relative_to"]].info["log_evidence"]
+            error = fit.info["log_evidence"] - base - entry["log_evidence"]
+        print(f"seed {seed} {name}: quantiles {gap[0]:.3f} {gap[1:]}, evidence {error:+.3f}")
+        if gap[0] > 0.08 or abs(error) > 0.2 or fit.info["ess"] < 2000:
+            failures.append((name, gap, error))
+    assert not failures
+
+
+def test_the_progenitor_fits_match_the_reference(real, reference):
+    check_against_reference(["progenitor", "evolving-progenitor"], real, reference, 0)
+
+
+@pytest.mark.validate
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_every_fit_matches_the_reference(seed, real, reference):
+    check_against_reference(BUILT_IN, real, reference, seed)
+
+
+@pytest.mark.validate
+@pytest.mark.parametrize("name", ["progenitor", "evolving-progenitor"])
+def test_nuts_matches_the_reference(name, real, reference):
+    fit = bhpop.fit(name, *real(name), sampler="nuts")
+    gap = largest_gap(fit, reference[name]["parameters"])
+    print(name, gap, fit.summary().note)
+    assert gap[0] < 0.08
+
+
+@pytest.mark.validate
+def test_the_wide_prior_matches_the_independent_interval(real):
+    model = bhpop.model("evolving-progenitor", priors={"m_tr_dot": "Uniform(-50, 60)"})
+    found = bhpop.fit(model, *real("evolving-progenitor")).info["parameters"]["m_tr_dot"]
+    print("wide prior:", found)
+    assert [found["q05"], found["q95"]] == pytest.approx([-20.4, 34.5], abs=0.08 * 54.9)
