@@ -126,8 +126,9 @@ def build_likelihood(request, double):
     likelihood = gwpopulation.hyperpe.HyperparameterLikelihood(
         events, population, selection_function=selection
     )
-    # One eager call fills the interpolation caches, which cannot be filled under jit.
-    likelihood.log_likelihood_ratio(request.get("points", [TYPICAL])[0])
+    # The interpolation caches cannot be filled under jit.
+    for user, model in ((likelihood, population), (selection, selection.model)):
+        model.models[0]._cache_q_norms(user.data["mass_1"])
     return likelihood
 
 

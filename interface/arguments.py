@@ -77,7 +77,6 @@ def _fit(parser: Parser) -> None:
     add("--sampler", default="importance", help="importance (default; gives the evidence) or nuts")
     add("--effective-draws", type=int, default=2000, metavar="N", help="at least (default 2000)")
     add("--max-variance", type=float, metavar="V", help="cut where the variance of ln L exceeds V")
-    add("--precision", default="single", help="single (default) or double")
     _model_options(parser)
     _output_options(parser)
 

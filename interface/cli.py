@@ -41,7 +41,7 @@ def _events(options: Namespace) -> "Catalog":
 
 
 def _fit(options: Namespace) -> "Result":
-    names = ("sampler", "effective_draws", "max_variance", "precision", "seed")
+    names = ("sampler", "effective_draws", "max_variance", "seed")
     model, events = _model(options), _events(options)
     injections = bhpop.read_injections(options.injections)
     return bhpop.fit(model, events, injections, **_named(options, *names))

@@ -15,7 +15,6 @@ from bhpop.populations import registry
 from bhpop.populations.model import Model
 from bhpop.reports.text import TextTable, parameter_table
 from bhpop.result import Result
-from bhpop.runtime.compute import Precision
 from bhpop.runtime.errors import InputError, unknown
 from bhpop.runtime.formats import read_json, reading
 from bhpop.runtime.output import SUMMARY
@@ -99,7 +98,6 @@ def fit(
     sampler: str = "importance",
     effective_draws: int = 2000,
     max_variance: float | None = None,
-    precision: Precision = "single",
     seed: int = 0,
 ) -> Fit:
     """Sample the exact posterior of `model`. Raises `BhpopError` if it cannot be trusted.
@@ -109,10 +107,10 @@ def fit(
         effective_draws: The least number of effective draws to return.
         max_variance: Remove the region where the variance of ln L is above this, as the LVK does.
     """
-    likelihood = Likelihood(registry.model(model), events, injections, precision)
+    likelihood = Likelihood(registry.model(model), events, injections)
     exact = fit_exactly(likelihood, sampler, effective_draws, max_variance, seed)
     settings = {"sampler": sampler, "effective_draws": effective_draws}
-    settings |= {"max_variance": max_variance, "precision": precision, "seed": seed}
+    settings |= {"max_variance": max_variance, "seed": seed}
     result = Fit(likelihood.model, exact.posterior, {})
     result.info = {
         "parameters": exact.posterior.quantiles(),

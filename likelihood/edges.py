@@ -4,7 +4,7 @@ import numpy as np
 
 from bhpop.likelihood.exact import Likelihood
 
-ZOOMS, STEPS = 5, 8
+ZOOMS, STEPS = 4, 8
 
 
 def find_hard_edge(likelihood: Likelihood, typical: np.ndarray) -> str | None:
@@ -24,7 +24,7 @@ def find_hard_edge(likelihood: Likelihood, typical: np.ndarray) -> str | None:
         columns = {key: column[rows] for key, column in points.columns.items()}
         log_scale = None
         for _ in range(ZOOMS + 1):
-            log_density = population.tabulate(columns, model.prior_map.values(scores), "double")
+            log_density = population.tabulate(columns, model.prior_map.values(scores))
             log_scale = log_density.max(axis=0).clip(min=-1e30) if log_scale is None else log_scale
             changes = np.abs(np.diff(np.exp((log_density - log_scale).clip(max=3)), axis=0))
             step = int(changes.max(axis=1).argmax())

@@ -223,7 +223,7 @@ class Model:
             zip(spins, spin_columns, strict=True)
         )
         inside = self.limits.contain(m1, m2, z)
-        return np.where(inside, population.tabulate(columns, draws, "double"), -np.inf)
+        return np.where(inside, population.tabulate(columns, draws), -np.inf).astype(float)
 
     def settings(self) -> dict[str, Any]:
         """All that defines this model besides its code, as plain data."""

@@ -18,7 +18,7 @@ from bhpop.populations.binaries import (
 )
 from bhpop.populations.numerics import Array
 from bhpop.populations.parts import Draws, Part
-from bhpop.runtime.compute import Precision, padded_slice, threaded
+from bhpop.runtime.compute import padded_slice, threaded
 from bhpop.runtime.staging import staged_over_draws
 
 Values = Mapping[str, Array]
@@ -87,22 +87,21 @@ class Population:
     def resolved(self, draws: Draws) -> "Population":
         return self._with_each(lambda part: part.resolved(draws, self.limits))
 
-    def tabulate(self, columns: Values, draws: Draws, precision: Precision = "single") -> Array:
+    def tabulate(self, columns: Values, draws: Draws) -> Array:
         """`log_density` as (draws, points). Any number of either shares one compilation."""
         wanted = {name: columns[name] for name in self.inputs if name in columns}
         count = len(next(iter(columns.values())))
-        dtype = np.float64 if precision == "double" else np.float32
-        table = np.empty((len(next(iter(draws.values()))), count), dtype)
+        table = np.empty((len(next(iter(draws.values()))), count), np.float32)
 
         def fill(corner: tuple[int, int]) -> None:
             draw, point = corner
             tile = table[draw : draw + CHUNK_DRAWS, point : point + CHUNK_POINTS]
-            chunk = {n: padded_slice(c, point, CHUNK_POINTS, dtype) for n, c in wanted.items()}
-            some = {n: padded_slice(c, draw, CHUNK_DRAWS, dtype) for n, c in draws.items()}
+            chunk = {n: padded_slice(c, point, CHUNK_POINTS, np.float32) for n, c in wanted.items()}
+            some = {n: padded_slice(c, draw, CHUNK_DRAWS, np.float32) for n, c in draws.items()}
             tile[...] = np.asarray(_tabulate(self, chunk, some))[: len(tile), : tile.shape[1]]
 
         corners = product(range(0, len(table), CHUNK_DRAWS), range(0, count, CHUNK_POINTS))
-        threaded(fill, corners, precision)
+        threaded(fill, corners)
         return table
 
 

@@ -39,4 +39,5 @@ class RemnantTable:
         self.__name__ = f"the remnant table {path}"
 
     def __call__(self, progenitor_mass: Array) -> Array:
-        return jnp.interp(progenitor_mass, self.progenitors, self.remnants)
+        # Copies, because JAX remembers an array at the precision that it first saw it in.
+        return jnp.interp(progenitor_mass, self.progenitors.copy(), self.remnants.copy())

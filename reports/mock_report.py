@@ -86,7 +86,7 @@ def _snr_figure(detector: Detector) -> Figure:
 @styled
 def _widths_figure(widths: Summary) -> Figure:
     figure = Figure((9, 5.6), layout="constrained")
-    *panels, spare = figure.subplots(2, 3).flat
+    panels = figure.subplots(2, 3).ravel()
     for column, (axes, quantity) in enumerate(zip(panels, QUANTITIES, strict=True)):
         values = [np.array(widths[kind])[:, column] for kind in ("real", "mock")]
         handles = [
@@ -97,8 +97,7 @@ def _widths_figure(widths: Summary) -> Figure:
         axes.set(xlabel="Chirp mass, detector frame (M☉)", ylabel=f"90% width, {quantity}{unit}")
         logarithmic(axes, "x", min(widths["chirp_mass"]) / 1.3, max(widths["chirp_mass"]) * 1.3)
         logarithmic(axes, "y", np.min(values) / 2, np.max(values) * 2)
-    spare.set_axis_off()
-    legend(spare, handles, ["real events", "their mock twins"], loc="center")
+    legend(panels[0], handles, ["real events", "mock twins"], loc="lower right")
     return figure
 
 

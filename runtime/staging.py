@@ -62,7 +62,8 @@ def split(
 def staged_over_draws(function: Callable[[Any, Any], Any], data: Any, draws: Any) -> Any:
     """function(data, values) for each draw. XLA cannot fuse across the two loops."""
     prepare, finish = split(function, data, jax.tree.map(lambda column: column[0], draws))
-    return over_draws(lambda prepared: finish(data, prepared), over_draws(prepare, draws))
+    # The draws ride along to give the second loop a length when nothing is handed over.
+    return over_draws(lambda row: finish(data, row[0]), (over_draws(prepare, draws), draws))
 
 
 def staged_over_rows(function: Callable[[Any, Any], Any], data: Any, values: Any) -> Any:

@@ -13,12 +13,13 @@ from bhpop.catalogs.injections import Injections
 from bhpop.catalogs.samples import Samples, SourceFrame
 from bhpop.populations.binaries import Limits
 from bhpop.populations.cosmology import choose_cosmology
-from bhpop.populations.numerics import Array, even_points, look_up
+from bhpop.populations.numerics import Array, bracket, even_points, look_up
 from bhpop.runtime.compute import using
 from bhpop.runtime.errors import FitError, InputError
 from bhpop.runtime.progress import progress_bar
 from bhpop.simulators.amplitude import LOG_SNR_RANGE, detection_probabilities, factor_shares
 from bhpop.simulators.detector import (
+    LOG_CHIRP_RANGE,
     THRESHOLD,
     Detector,
     Width,
@@ -31,7 +32,10 @@ MIN_INJECTIONS = 2000
 STATES = 3
 MIN_SCATTER = 0.05
 # The second differences that the SNR table may have without cost, along each axis and across.
-BEND = (0.02, 0.02, 0.03)
+BEND = (0.03, 0.02, 0.03)
+# Real efficiency curves broaden with mass, and ours has one shape. The likelihood alone would
+# trade 3% in the counts for that shape, so the counts by chirp mass get extra weight.
+COUNT_NODES, COUNT_WEIGHT = 14, 30.0
 
 
 def calibration_limits(injections: Injections) -> Limits:
@@ -63,7 +67,7 @@ def found_under_reference(injections: Injections, limits: Limits) -> tuple[Sampl
     return injections.samples[inside], weights[inside]
 
 
-def all_under_reference(limits: Limits, count: int = 2**17) -> tuple[Samples, np.ndarray]:
+def all_under_reference(limits: Limits, count: int = 2**16) -> tuple[Samples, np.ndarray]:
     """Quadrature points over every source within `limits`, and the mergers per year of each."""
     for_redshift, for_mass, for_ratio = even_points(count, 3).T
     mass_span, near = np.log(limits.max_mass / limits.min_mass), 0.03
@@ -91,6 +95,12 @@ def _physical(free: Mapping[str, Array]) -> dict[str, Array]:
     }
 
 
+def _by_chirp_mass(log_chirp: Array, weights: Array) -> Array:
+    node, fraction = bracket(log_chirp, *LOG_CHIRP_RANGE, COUNT_NODES)
+    counts = jnp.zeros(COUNT_NODES).at[node].add(weights * (1 - fraction))
+    return counts.at[node + 1].add(weights * fraction)
+
+
 def _loss(free: Mapping[str, Array], found: Any, everything: Any) -> Array:
     """−ln L of the found rows as a Poisson process, plus a penalty on bends in the table.
 
@@ -105,8 +115,11 @@ def _loss(free: Mapping[str, Array], found: Any, everything: Any) -> Array:
     bends = (jnp.diff(table, 2, 0), jnp.diff(table, 2, 1), jnp.diff(jnp.diff(table, 1, 0), 1, 1))
     penalty = sum(((b / scale) ** 2).sum() for b, scale in zip(bends, BEND, strict=True)) / 2
     penalty += sum((free[name] ** 2).sum() for name in ("offsets", "time_shares")) / 18
-    expected = everything[1] @ jnp.exp(log_probability(everything[0]))
-    return expected - found[1] @ log_probability(found[0]) + penalty
+    expected = everything[1] * jnp.exp(log_probability(everything[0]))
+    counts = _by_chirp_mass(found[0][0], found[1])
+    mismatch = (_by_chirp_mass(everything[0][0], expected) - counts) ** 2 / (counts + 100)
+    penalty += COUNT_WEIGHT * mismatch.sum() / 2
+    return expected.sum() - found[1] @ log_probability(found[0]) + penalty
 
 
 def fit_selection(name: str, injections: Injections, widths: Mapping[str, Width]) -> Detector:

@@ -29,6 +29,7 @@ FILE_NAME = "detector.json"
 LOG_CHIRP_RANGE = (math.log(1.5), math.log(1000.0))
 TABLE_SHAPE = (34, 8)
 WIDTH_CHIRP_MASSES = (8.0, 16.0, 32.0, 64.0)
+MEASURED = ("log_chirp_mass", "log_mass_ratio", "chirp_ratio_tilt", "amplitude", "chi_eff")
 LOG_UNDETECTABLE = math.log(1e-12)
 # A population ends by default where no binary has a better chance of detection than this.
 HORIZON_PROBABILITY = 1e-4
@@ -64,6 +65,10 @@ class Width:
 
     at_threshold: tuple[float, ...]
     snr_power: float
+
+    @classmethod
+    def read(cls, stored: Mapping[str, Any]) -> "Width":
+        return cls(tuple(map(float, stored["at_threshold"])), float(stored["snr_power"]))
 
     def by_mass(self, log_chirp: Array) -> np.ndarray:
         ends = np.log(WIDTH_CHIRP_MASSES)[[0, -1]]
@@ -156,10 +161,7 @@ class Detector:
                 float(stored["scatter"]),
                 np.array(stored["offsets"], float),
                 np.array(stored["time_shares"], float),
-                {
-                    name: Width(tuple(width["at_threshold"]), width["snr_power"])
-                    for name, width in stored["widths"].items()
-                },
+                {name: Width.read(stored["widths"][name]) for name in MEASURED},
                 stored["calibrated_range"],
                 float(stored["years"]),
                 None if waveform is None else np.array(waveform, float).reshape(TABLE_SHAPE),

@@ -1,7 +1,7 @@
 """Noisy data of a detected source, and samples of the exact posterior given those data.
 
 The data are the observed SNR, which decided detection, and untruncated Gaussian measurements of
-the chirp mass, the mass ratio and the amplitude factor. Widths depend only on observed values,
+the chirp mass, ln q and the amplitude factor. Widths depend only on observed values,
 so the likelihood stays Gaussian.
 """
 
@@ -24,7 +24,7 @@ _SCORE_RANGE = (-5.5, 5.5)
 
 class Observations(NamedTuple):
     log_chirp: np.ndarray  # detector frame
-    mass_ratio: np.ndarray  # may lie outside 0 to 1
+    log_mass_ratio: np.ndarray  # may lie above zero
     amplitude_score: np.ndarray
     snr: np.ndarray
 
@@ -45,6 +45,15 @@ def _shifted_chirp(width: Width, log_chirp: Array, snr: Array, score: Array) -> 
     return np.asarray(np.interp(start + score * width.by_snr(snr), stretched, _LOG_CHIRPS))
 
 
+def _correlation(detector: Detector, log_chirp: Array, snr: Array) -> tuple[Array, Array]:
+    """The shared and own parts of the noise in chirp mass and in ln q.
+
+    Heavy binaries are measured in total mass, so their chirp mass rises with q.
+    """
+    tilt = detector.widths["chirp_ratio_tilt"](log_chirp, snr)
+    return tilt / np.hypot(1, tilt), 1 / np.hypot(1, tilt)
+
+
 def measure(
     detector: Detector,
     log_chirp: np.ndarray,
@@ -55,9 +64,10 @@ def measure(
     widths, snr, noise = detector.widths, signals.snr, rng.standard_normal((3, len(log_chirp)))
     seen = _shifted_chirp(widths["log_chirp_mass"], log_chirp, snr, noise[0])
     score = detector.amplitude.to_score(signals.log_factor)
+    shared, own = _correlation(detector, seen, snr)
     return Observations(
         seen,
-        mass_ratio + noise[1] * widths["mass_ratio"](seen, snr),
+        np.log(mass_ratio) + (shared * noise[0] + own * noise[1]) * widths["log_mass_ratio"](seen, snr),
         score + noise[2] * widths["amplitude"](seen, snr),
         snr,
     )
@@ -83,19 +93,21 @@ def _snr_shifts() -> np.ndarray:
 
 
 def posterior_mass_ratios(detector: Detector, data: Observations, score: Array) -> Array:
-    width = detector.widths["mass_ratio"](data.log_chirp, data.snr)
-    return truncated_normal(data.mass_ratio, width, MIN_MASS_RATIO, 1.0, score)
+    width = detector.widths["log_mass_ratio"](data.log_chirp, data.snr)
+    return np.exp(truncated_normal(data.log_mass_ratio, width, np.log(MIN_MASS_RATIO), 0.0, score))
 
 
 def posterior_samples(detector: Detector, data: Observations, scores: np.ndarray) -> Samples:
     """The posterior at four rows of unit-normal `scores`, which broadcast against `data`.
 
-    The sampling prior is flat in the stretched chirp mass and the mass ratio, and uniform in the
+    The sampling prior is flat in the stretched chirp mass and in ln q, and uniform in the
     volume within which a source of those masses is seen. The amplitude factor is marginalised.
     """
-    chirp_width = detector.widths["log_chirp_mass"]
-    log_chirp = _shifted_chirp(chirp_width, data.log_chirp, data.snr, scores[0])
-    ratio = posterior_mass_ratios(detector, data, scores[1])
+    widths, ratio = detector.widths, posterior_mass_ratios(detector, data, scores[1])
+    offset = (np.log(ratio) - data.log_mass_ratio) / widths["log_mass_ratio"](data.log_chirp, data.snr)
+    shared, own = _correlation(detector, data.log_chirp, data.snr)
+    chirp_score = shared * offset + own * scores[0]
+    log_chirp = _shifted_chirp(widths["log_chirp_mass"], data.log_chirp, data.snr, chirp_score)
     kept = 1 / (1 + detector.widths["amplitude"](data.log_chirp, data.snr) ** 2)
     amplitude_score = kept * data.amplitude_score + np.sqrt(1 - kept) * scores[2]
     shift = look_up_2d(_snr_shifts(), THRESHOLD / data.snr, (0.0, 1.0), scores[3], _SCORE_RANGE)
@@ -118,5 +130,5 @@ def log_sampling_prior(
     log_mass_1 = log_chirp + log_primary_over_chirp(ratio)
     log_volume = 2 * log_distance - 3 * _log_reach(detector, log_chirp, ratio)
     return (
-        log_volume - 2 * log_mass_1 - np.log(detector.widths["log_chirp_mass"].by_mass(log_chirp))
+        log_volume - 2 * log_mass_1 - np.log(ratio) - np.log(detector.widths["log_chirp_mass"].by_mass(log_chirp))
     )

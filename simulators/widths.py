@@ -22,13 +22,15 @@ from bhpop.simulators.detector import (
 )
 from bhpop.simulators.measurement import measure, posterior_samples, truncated_normal
 
-QUANTITIES = ("ln chirp mass", "mass ratio", "ln distance", "primary mass", "redshift")
+# The total mass pins down how the errors in chirp mass and mass ratio go together.
+QUANTITIES = ("ln chirp mass", "mass ratio", "ln distance", "primary mass", "redshift", "ln total mass")
 MIN_EVENTS = 15
 REPLICAS, SAMPLES = 16, 128
-# Detections cluster at the threshold, so a low quantile marks it better than the weakest alone.
-WEAKEST_SHARE = 0.05
-_START = {"log_chirp_mass": (0.01, 0.04, 0.12, 0.18), "mass_ratio": (0.3,) * 4}
-_START |= {"amplitude": (1.5,) * 4, "chi_eff": (0.15,) * 4}
+# Real searches have a soft threshold. Scaling their median SNR to that of sources uniform in
+# volume puts their weakest detections at the mock threshold.
+MEDIAN_SNR = THRESHOLD * 2 ** (1 / 3)
+_START = {"log_chirp_mass": (0.01, 0.04, 0.12, 0.18), "log_mass_ratio": (0.6,) * 4}
+_START |= {"chirp_ratio_tilt": (0.2, 0.5, 1.0, 1.0), "amplitude": (1.5,) * 4, "chi_eff": (0.15,) * 4}
 
 
 def _interval(column: Array) -> np.ndarray:
@@ -40,7 +42,8 @@ def posterior_widths(samples: Samples) -> np.ndarray:
     source = samples.source_frame(choose_cosmology())
     log_chirp = table_coordinates(samples.mass_1_detector, samples.mass_2_detector)[0]
     columns = (log_chirp, samples.mass_ratio, np.log(samples.luminosity_distance))
-    return np.stack([_interval(c) for c in (*columns, source.mass_1, source.redshift)], axis=-1)
+    log_total = np.log(samples.mass_1_detector + samples.mass_2_detector)
+    return np.stack([_interval(c) for c in (*columns, source.mass_1, source.redshift, log_total)], axis=-1)
 
 
 def median_chirp_mass(samples: Samples) -> float:
@@ -57,7 +60,7 @@ def fit_widths(detector: Detector, events: Catalog, snrs: Mapping[str, float]) -
             f"fitting the widths takes {MIN_EVENTS}"
         )
     snr = np.array([snrs[full_name(event.name)] for event in matched])
-    snr = np.repeat(np.maximum(snr / np.quantile(snr, WEAKEST_SHARE), 1) * THRESHOLD, REPLICAS)
+    snr = np.repeat(np.maximum(snr * MEDIAN_SNR / np.median(snr), THRESHOLD), REPLICAS)
     rng = np.random.default_rng(0)
     twins = [event.samples[rng.choice(len(event.samples), REPLICAS)] for event in matched]
     mass_1, mass_2, distance = (

@@ -127,7 +127,8 @@ def peak_points(spins):
 def assert_agreement(likelihood, values, peer, **request):
     ours = likelihood.evaluate(values)
     points = [{name: column[row] for name, column in values.items()} for row in range(12)]
-    theirs = peer(points=points, **request)
+    # Its default normalisation grid, 1000 × 500, is itself off by up to 0.09 in ln L.
+    theirs = peer(points=points, grid=(4000, 2000), **request)
     errors = ours.log_likelihood - theirs["log_likelihood"]
     volume = np.exp(ours.log_detections) / theirs["sensitive_volume"]
     variance = ours.variance / theirs["variance"]

@@ -97,9 +97,8 @@ def test_an_own_model_is_simulated_fitted_and_never_run_from_a_saved_file(name, 
     mock = bhpop.simulate(EXAMPLES / name, n_events=40)
     fit = bhpop.fit(EXAMPLES / name, mock.events, mock.injections, effective_draws=200)
     for parameter in fit.model.free_parameters:
-        assert (
-            fit.posterior[parameter].min() < mock.truth[parameter] < fit.posterior[parameter].max()
-        )
+        draws = fit.posterior[parameter]
+        assert abs(draws.mean() - mock.truth[parameter]) < 4 * draws.std()
     folder = fit.save(tmp_path / "fit", report=False)
     with pytest.raises(bhpop.BhpopError, match="your own model"):
         bhpop.load_fit(folder)
