@@ -122,6 +122,36 @@ def _loss(free: Mapping[str, Array], found: Any, everything: Any) -> Array:
     return expected.sum() - found[1] @ log_probability(found[0]) + penalty
 
 
+def _minimise(start: Mapping[str, Any], data: Any, place: str) -> Any:
+    """L-BFGS in stages, each in coordinates whitened by the curvature where the last one ended."""
+    vector, unravel = ravel_pytree(jax.tree.map(jnp.asarray, start))
+    objective = jax.jit(jax.value_and_grad(lambda x, *data: _loss(unravel(x), *data)))
+    origin, basis = np.asarray(vector), np.eye(len(vector))
+
+    def whitened(step: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = jax.device_get(objective(origin + basis @ step, *data))
+        return value, basis.T @ gradient
+
+    with progress_bar("Calibrating", None, "steps") as bar:
+        for steps in (60, 60, 2000):
+            result = minimize(
+                whitened,
+                np.zeros(len(origin)),
+                jac=True,
+                method="L-BFGS-B",
+                callback=lambda _: bar.update(),
+                options={"maxiter": steps, "maxcor": 30, "ftol": 1e-9},
+            )
+            origin, basis = origin + basis @ result.x, np.eye(len(origin))
+            if result.success:
+                return unravel(origin)
+            slope = whitened(0 * origin)[1]
+            curvature = np.array([whitened(1e-3 * axis)[1] - slope for axis in basis]) / 1e-3
+            sizes, axes = np.linalg.eigh((curvature + curvature.T) / 2)
+            basis = axes / np.sqrt(np.abs(sizes) + 1)
+    raise FitError(f"{place}: the calibration did not converge: {result.message}")
+
+
 def fit_selection(name: str, injections: Injections, widths: Mapping[str, Width]) -> Detector:
     limits = calibration_limits(injections)
     found, weights = found_under_reference(injections, limits)
@@ -140,22 +170,9 @@ def fit_selection(name: str, injections: Injections, widths: Mapping[str, Width]
     level = np.median(log_distance - 5 / 6 * np.minimum(log_chirp, np.log(50))) + np.log(20 / 1000)
     start = {"log_snr": shape + level, "scatter": -2.0}
     start |= {"offsets": np.full(STATES - 1, -1.5), "time_shares": np.zeros(STATES)}
-    with using("double"), progress_bar("Calibrating", None, "steps") as bar:
-        vector, unravel = ravel_pytree(jax.tree.map(jnp.asarray, start))
-        objective = jax.jit(jax.value_and_grad(lambda x, *data: _loss(unravel(x), *data)))
-        data = jax.device_put(data)
-        result = minimize(
-            lambda x: jax.device_get(objective(x, *data)),
-            np.asarray(vector),
-            jac=True,
-            method="L-BFGS-B",
-            callback=lambda _: bar.update(),
-            options={"maxiter": 3000, "maxcor": 50, "ftol": 1e-9},
-        )
-        free = unravel(result.x)
+    with using("double"):
+        free = _minimise(start, jax.device_put(data), injections.place)
         fitted = jax.device_get(_physical(free))
-    if not result.success:
-        raise FitError(f"{injections.place}: the calibration did not converge: {result.message}")
     lightest, heaviest = np.exp(np.quantile(log_chirp, [0.0005, 0.9995]))
     span = {"min_chirp_mass": float(lightest), "max_chirp_mass": float(heaviest)}
     span["min_mass_ratio"] = float(np.quantile(found.mass_ratio, 0.0005))

@@ -21,6 +21,8 @@ from bhpop.simulators.selection import REDSHIFT_CELLS, Selection
 from bhpop.simulators.stages import Stages
 
 PROGENITOR_CELLS, SCATTER_CELLS, MASS_BINS = 64, 16, 24
+# Peaks inside a cell can rise a little above its corners.
+MARGIN = 1.15
 
 
 @dataclass
@@ -43,7 +45,7 @@ class ChainProposal:
         )(ages / (1 - ages))
         self.black_holes = Cells.under(self._black_hole_envelope())
         self.redshifts = Cells.under(2 * self.black_holes.log_scale[None])
-        self.log_bound = self.redshifts.log_scale[0] + self._log_constant
+        self.log_bound = self.redshifts.log_scale[0] + self._log_constant + math.log(MARGIN)
 
     @property
     def _generations(self) -> int:
@@ -84,15 +86,16 @@ class ChainProposal:
         seen = self.selection.log_probability(self.cosmology, mass_1, mass_2, z)
         return mass_1, mass_2, z, log_weight + seen
 
-    def _tilt(self, log_masses: Array) -> Array:
+    def _tilt(self, log_masses: Array, log_counts: Array) -> Array:
         """ln h as (redshift cell, lowest bin, highest bin): its largest over that run of bins."""
         places = jnp.linspace(0, 1, REDSHIFT_CELLS + 1)[:, None, None]
         corners = self._pair(places, log_masses[None, :, None], log_masses[None, None, :])[3]
         bound = cell_max(corners, (0, 1, 2))
         bound = jnp.maximum(bound, jnp.maximum(bound.max(axis=(1, 2), keepdims=True), -1e4) - 40)
-        tilt = bound.max(axis=2) / 2
-        for _ in range(3):
-            # Averaging a valid tilt with the least partner that it allows keeps it valid.
+        # Start from the chance of being kept beside a typical partner.
+        tilt = (bound + log_counts).max(axis=2)
+        for _ in range(2):
+            # The mean of any tilt and the least partner that it allows is a valid bound.
             tilt = (tilt + (bound - tilt[:, None, :]).max(axis=2)) / 2
         runs = jnp.where(jnp.tri(MASS_BINS, dtype=bool).T, tilt[:, None, :], LOG_ZERO)
         return jax.lax.cummax(runs, axis=2)
@@ -111,7 +114,12 @@ class ChainProposal:
         first, last = -cell_max(-bins, (0, 2, 3)), cell_max(bins, (0, 2, 3))
         run = jnp.clip(first, 0, MASS_BINS - 1) * MASS_BINS + jnp.clip(last, 0, MASS_BINS - 1)
         rows = MASS_BINS**2 * jnp.arange(REDSHIFT_CELLS)[:, None, None, None]
-        tilts = self._tilt(jnp.linspace(low, high, MASS_BINS + 1)).ravel()
+        middle = len(bins) // 2
+        own_bin = jnp.where(bins[middle] < 0, MASS_BINS, bins[middle]).astype(jnp.int32)
+        log_counts = jnp.full(MASS_BINS, -1e3).at[own_bin].max(log_weight[middle], mode="drop")
+        tilts = self._tilt(
+            jnp.linspace(low, high, MASS_BINS + 1), log_counts - log_counts.max()
+        ).ravel()
         tilt = jnp.take(tilts, rows + run.astype(jnp.int32), mode="clip")
         envelope = cell_max(log_weight, (0, 2, 3)) + tilt
         reachable = (last >= 0) & (first < MASS_BINS)

@@ -67,7 +67,8 @@ def measure(
     shared, own = _correlation(detector, seen, snr)
     return Observations(
         seen,
-        np.log(mass_ratio) + (shared * noise[0] + own * noise[1]) * widths["log_mass_ratio"](seen, snr),
+        np.log(mass_ratio)
+        + (shared * noise[0] + own * noise[1]) * widths["log_mass_ratio"](seen, snr),
         score + noise[2] * widths["amplitude"](seen, snr),
         snr,
     )
@@ -104,7 +105,9 @@ def posterior_samples(detector: Detector, data: Observations, scores: np.ndarray
     volume within which a source of those masses is seen. The amplitude factor is marginalised.
     """
     widths, ratio = detector.widths, posterior_mass_ratios(detector, data, scores[1])
-    offset = (np.log(ratio) - data.log_mass_ratio) / widths["log_mass_ratio"](data.log_chirp, data.snr)
+    offset = (np.log(ratio) - data.log_mass_ratio) / widths["log_mass_ratio"](
+        data.log_chirp, data.snr
+    )
     shared, own = _correlation(detector, data.log_chirp, data.snr)
     chirp_score = shared * offset + own * scores[0]
     log_chirp = _shifted_chirp(widths["log_chirp_mass"], data.log_chirp, data.snr, chirp_score)
@@ -130,5 +133,8 @@ def log_sampling_prior(
     log_mass_1 = log_chirp + log_primary_over_chirp(ratio)
     log_volume = 2 * log_distance - 3 * _log_reach(detector, log_chirp, ratio)
     return (
-        log_volume - 2 * log_mass_1 - np.log(ratio) - np.log(detector.widths["log_chirp_mass"].by_mass(log_chirp))
+        log_volume
+        - 2 * log_mass_1
+        - np.log(ratio)
+        - np.log(detector.widths["log_chirp_mass"].by_mass(log_chirp))
     )

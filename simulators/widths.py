@@ -23,14 +23,25 @@ from bhpop.simulators.detector import (
 from bhpop.simulators.measurement import measure, posterior_samples, truncated_normal
 
 # The total mass pins down how the errors in chirp mass and mass ratio go together.
-QUANTITIES = ("ln chirp mass", "mass ratio", "ln distance", "primary mass", "redshift", "ln total mass")
+QUANTITIES = (
+    "ln chirp mass",
+    "mass ratio",
+    "ln distance",
+    "primary mass",
+    "redshift",
+    "ln total mass",
+)
 MIN_EVENTS = 15
 REPLICAS, SAMPLES = 16, 128
 # Real searches have a soft threshold. Scaling their median SNR to that of sources uniform in
 # volume puts their weakest detections at the mock threshold.
 MEDIAN_SNR = THRESHOLD * 2 ** (1 / 3)
 _START = {"log_chirp_mass": (0.01, 0.04, 0.12, 0.18), "log_mass_ratio": (0.6,) * 4}
-_START |= {"chirp_ratio_tilt": (0.2, 0.5, 1.0, 1.0), "amplitude": (1.5,) * 4, "chi_eff": (0.15,) * 4}
+_START |= {
+    "chirp_ratio_tilt": (0.2, 0.5, 1.0, 1.0),
+    "amplitude": (1.5,) * 4,
+    "chi_eff": (0.15,) * 4,
+}
 
 
 def _interval(column: Array) -> np.ndarray:
@@ -43,7 +54,9 @@ def posterior_widths(samples: Samples) -> np.ndarray:
     log_chirp = table_coordinates(samples.mass_1_detector, samples.mass_2_detector)[0]
     columns = (log_chirp, samples.mass_ratio, np.log(samples.luminosity_distance))
     log_total = np.log(samples.mass_1_detector + samples.mass_2_detector)
-    return np.stack([_interval(c) for c in (*columns, source.mass_1, source.redshift, log_total)], axis=-1)
+    return np.stack(
+        [_interval(c) for c in (*columns, source.mass_1, source.redshift, log_total)], axis=-1
+    )
 
 
 def median_chirp_mass(samples: Samples) -> float:

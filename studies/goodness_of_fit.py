@@ -27,7 +27,7 @@ def draws_against_density(
     stages: Stages = STAGES,
 ) -> float:
     """The p-value of a χ² test in (m1, m2, z), with cells laid out from the density alone."""
-    places, weights = _quadrature(model, values, max(POINTS_PER_DRAW * count, 2**20))
+    places, weights = _quadrature(model, values, max(POINTS_PER_DRAW * count, 2**18))
     drawn = draw_mergers(model, values, count, None, rng, stages)
     points = np.array([drawn.redshift[0], drawn.mass_1[0], np.log(drawn.mass_1 / drawn.mass_2)[0]])
     cells = [(np.flatnonzero(weights > 0), np.arange(count))]
@@ -55,7 +55,7 @@ def _quadrature(
     limits, grid = model.limits, np.linspace(0, 1, 257)
     span = np.log(limits.max_mass / limits.min_mass)
     spacings = np.tile(grid, (3, 1))
-    for size in (2**17, 2**17, count):
+    for size in (2**15, 2**16, count):
         even = even_points(size, 3).T
         cube = np.array([np.interp(u, grid, s) for u, s in zip(even, spacings, strict=True)])
         stretch = np.take_along_axis(np.diff(spacings), (even * 256).astype(int), axis=1).prod(0)

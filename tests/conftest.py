@@ -53,7 +53,9 @@ def peer(tmp_path_factory):
         folder = tmp_path_factory.mktemp("peer")
         (folder / "request.json").write_text(json.dumps(request, default=str))
         command = [ROOT / "benchmarks/peer.py", "evaluate", "request.json", "reply.json"]
-        subprocess.run([sys.executable, *command], cwd=folder, check=True)
+        # XLA otherwise spends most of the time folding the data into its program.
+        flags = {"XLA_FLAGS": "--xla_disable_hlo_passes=constant_folding"}
+        subprocess.run([sys.executable, *command], cwd=folder, check=True, env=os.environ | flags)
         reply = json.loads((folder / "reply.json").read_text())
         return {name: [row[name] for row in reply] for name in reply[0]}
 

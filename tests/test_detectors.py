@@ -157,7 +157,9 @@ def test_more_sensitive_detectors_get_a_higher_redshift_limit():
 def test_mock_posteriors_are_as_wide_as_the_real_ones(real, reference):
     events, fitted = real("progenitor")[0], reference["progenitor"]["parameters"]
     values = {name: fitted[name]["median"] for name in bhpop.model("progenitor").parameters}
-    mock = bhpop.simulate("progenitor", values, n_events=1500, n_samples=400, n_injections=1000).events
+    mock = bhpop.simulate(
+        "progenitor", values, n_events=1500, n_samples=400, n_injections=1000
+    ).events
 
     def medians(catalog):
         bins = np.digitize([median_chirp_mass(event.samples) for event in catalog], [15, 45])

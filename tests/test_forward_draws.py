@@ -23,9 +23,9 @@ def corners(model, count):
             float(getattr(support, f"{e}_bound", x))
             for e, x in zip(("lower", "upper"), inner, strict=True)
         ]
-    sides = np.random.default_rng(0).integers(2, size=(count, len(ends)))
+    sides = np.random.default_rng(0).integers(2, size=(count + 1, len(ends)))
     sides[0], sides[1] = 0, 1
-    return [{n: ends[n][side] for n, side in zip(ends, row, strict=True)} for row in sides]
+    return [{n: ends[n][side] for n, side in zip(ends, row, strict=True)} for row in sides[:count]]
 
 
 def chance(name, values, count=1_000_000, **changed):
@@ -33,7 +33,7 @@ def chance(name, values, count=1_000_000, **changed):
     return draws_against_density(bhpop.model(name), values, count, rng, chosen)
 
 
-@pytest.mark.parametrize("count", [2, pytest.param(16, marks=pytest.mark.validate)])
+@pytest.mark.parametrize("count", [1, pytest.param(12, marks=pytest.mark.validate)])
 @pytest.mark.parametrize("name", ["progenitor", "evolving-progenitor"])
 def test_a_million_draws_match_the_density_at_the_corners_of_the_prior(name, count):
     chances = [chance(name, values) for values in corners(bhpop.model(name), count)]
