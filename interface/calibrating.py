@@ -84,7 +84,6 @@ def calibrate(
     info = {
         "name": name,
         "calibrated_range": dict(fitted.calibrated_range),
-        "observing_share": float(fitted.time_shares.sum()),
         "max_redshift": fitted.default_redshift(choose_cosmology()),
         "widths_from": f"fitted to {len(matched)} events" if matched else f"those of {base.name}",
         "inputs": [provenance(Path(path)) for path in (*snr_tables, *noise)],

@@ -93,26 +93,31 @@ class RemnantChain(Part):
         nearby = peak + (grid[1] - grid[0]) * jnp.linspace(-1, 1, 65)
         return self.log_remnant(jnp.clip(nearby, *self.log_progenitor_range), scope).max()
 
-    def _progenitor_cells(self, scope: Scope) -> tuple[Array, Array]:
-        """Centres and widths in ln(progenitor mass), evenly spaced along the remnant map's curve.
+    def _progenitor_nodes(self, scope: Scope) -> tuple[Array, Array]:
+        """Nodes and weights in ln(progenitor mass): two-point Gauss rules along the remnant map.
 
-        Steep stretches and jumps so get their share of nodes without being declared.
+        Cells are even in the curve's length and bending, so steep stretches, turnovers and jumps
+        get their share of nodes without being declared.
         """
         fine = jnp.linspace(*self.log_progenitor_range, 2 * self.mass_nodes)
-        curve = jnp.fmax(self.log_remnant(fine, scope), math.log(2.0))
-        steps = jnp.sqrt(jnp.diff(curve) ** 2 + (jnp.diff(fine) / 2) ** 2)
-        length = jax.lax.stop_gradient(jnp.cumsum(jnp.append(0.0, steps)))
-        edges = jnp.interp(jnp.linspace(0, length[-1], self.mass_nodes + 1), length, fine)
-        return (edges[1:] + edges[:-1]) / 2, jnp.diff(edges)
+        rises = jnp.diff(jnp.fmax(self.log_remnant(fine, scope), math.log(2.0)))
+        bends = jnp.pad(jnp.minimum(jnp.abs(jnp.diff(rises)), 0.05), 1)
+        squares = rises**2 + (jnp.diff(fine) / 2) ** 2 + 0.3 * jnp.maximum(bends[1:], bends[:-1])
+        length = jnp.cumsum(jnp.append(0.0, jnp.sqrt(jax.lax.stop_gradient(squares))))
+        cells = max(self.mass_nodes // 2, 64)
+        edges = jnp.interp(jnp.linspace(0, length[-1], cells + 1), length, fine)
+        centres, halves = (edges[1:] + edges[:-1]) / 2, jnp.diff(edges) / 2
+        offsets = halves / math.sqrt(3)
+        return jnp.append(centres - offsets, centres + offsets), jnp.tile(halves, 2)
 
     def _row(self, scope: Scope) -> Array:
         """ln dN/dm before the taper, at the mass nodes and one redshift (G eqs. 4–6)."""
         log_mass = jnp.linspace(*_log_mass_range(scope["limits"]), self.mass_nodes)
-        centres, widths = self._progenitor_cells(scope)
-        log_counts = self.log_progenitors(centres, scope)
+        nodes, weights = self._progenitor_nodes(scope)
+        log_counts = self.log_progenitors(nodes, scope)
         log_scale = jax.lax.stop_gradient(log_counts.max())
-        counts = jnp.exp(log_counts - log_scale) * widths / scope["sigma"]
-        medians = self.log_remnant(centres, scope)
+        counts = jnp.exp(log_counts - log_scale) * weights / scope["sigma"]
+        medians = self.log_remnant(nodes, scope)
 
         def log_first_generation(log_at: Array) -> Array:
             scores = (log_at[..., None] - medians) / scope["sigma"]

@@ -16,7 +16,7 @@ from bhpop.runtime.compute import KERNEL_OPTIONS, in_batches, over_draws
 
 RATE_REDSHIFT = 0.2
 REFERENCE_MASS = 30.0
-PRIMARY_NODES, SECONDARY_NODES, RATIO_NODES = 192, 24, 32
+PRIMARY_CELLS, SECONDARY_NODES, RATIO_NODES = 320, 32, 32
 MASS_RATIOS = midpoints(RATIO_NODES)
 
 
@@ -54,54 +54,65 @@ def rate_redshift(limits: Limits) -> float:
     return min(RATE_REDSHIFT, limits.max_redshift)
 
 
-def marginals(population: Population, draws: Draws, redshift: float) -> Marginals:
-    function = partial(_marginals, population, np.float32(redshift))
-    result: Marginals = in_batches(function, draws, 64)
+def marginals(
+    population: Population, draws: Draws, redshift: float, cells: int = PRIMARY_CELLS
+) -> Marginals:
+    """`cells` in m1 limit the accuracy only where the density jumps inside its support."""
+    function = partial(_marginals, population, cells, np.float32(redshift))
+    result: Marginals = in_batches(function, draws, 32)
     return result
 
 
 def _support(population: Population, redshift: Array, values: Values) -> tuple[Array, Array]:
-    """ln of the lightest and heaviest masses, so that no hard edge falls inside a cell."""
-    limits = population.limits
-    low, high = math.log(limits.min_mass), math.log(limits.max_mass)
-    diagonal = np.repeat(midpoints(2048)[:, None], 2, axis=1)
-    points = low + (high - low) * np.sort(np.vstack([diagonal, even_points(1024, 2)]), axis=1)
-    lighter, heavier = np.exp(points.T)
-    empty = population.log_rate(heavier, lighter, redshift, values) == -jnp.inf
-    half_step = (high - low) / len(diagonal) / 2
-    start = jnp.where(empty, high, points[:, 0]).min() - half_step
-    stop = jnp.where(empty, low, points[:, 1]).max() + half_step
-    return jnp.maximum(start, low), jnp.clip(stop, start + half_step, high)
+    """ln of the lightest and heaviest masses, so that neither edge falls inside a cell."""
+    low, high = math.log(population.limits.min_mass), math.log(population.limits.max_mass)
+    lattice = low + (high - low) * np.sort(even_points(512, 2), axis=1).T
+    steps = np.linspace(0, 1, 256)
+
+    def zoom(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        ends, reach = state
+        equal = jnp.clip(jnp.append(ends[0] - reach * steps, ends[1] + reach * steps), low, high)
+        lighter, heavier = jnp.hstack([lattice, jnp.stack([equal, equal])])
+        empty = (
+            population.log_rate(jnp.exp(heavier), jnp.exp(lighter), redshift, values) == -jnp.inf
+        )
+        start = jnp.minimum(ends[0], jnp.where(empty, high, lighter).min())
+        stop = jnp.maximum(ends[1], jnp.where(empty, low, heavier).max())
+        return jnp.stack([start, stop]), reach / 128
+
+    (start, stop), _ = jax.lax.fori_loop(0, 3, zoom, (jnp.array([high, low]), high - low))
+    return start, jnp.maximum(stop, start + 1e-3)
 
 
-@partial(jax.jit, static_argnums=0, compiler_options=KERNEL_OPTIONS)
-def _marginals(population: Population, redshift: Array, draws: Values) -> Marginals:
-    nodes, weights = np.polynomial.legendre.leggauss(SECONDARY_NODES)
-    # Cells crowd towards the light end, where steep spectra and tapers hold most mergers.
-    places = np.linspace(0, 1, PRIMARY_NODES + 1)
+@partial(jax.jit, static_argnums=(0, 1), compiler_options=KERNEL_OPTIONS)
+def _marginals(population: Population, cells: int, redshift: Array, draws: Values) -> Marginals:
+    # Nodes crowd towards the light end, where steep spectra and tapers hold most mergers.
+    places = np.linspace(0, 1, cells + 1)
     places = places * (0.3 + 0.7 * places)
+    nodes, weights = np.polynomial.legendre.leggauss(SECONDARY_NODES)
+    heights, weights = ((nodes + 1) / 2) ** 1.5, 0.75 * weights * ((nodes + 1) / 2) ** 0.5
+    # Each cell in m1 serves a quarter of the mass ratios, in turn.
+    ratios = np.tile(MASS_RATIOS.reshape(4, -1), (cells // 4, 1))
 
     def one(values: Values) -> Marginals:
         start, stop = _support(population, redshift, values)
         edges = start + (stop - start) * places
         log_m1 = ((edges[1:] + edges[:-1]) / 2)[:, None]
-        log_m2 = start + (log_m1 - start) * (nodes + 1) / 2
-        # One call for every grid, so that the model is compiled once.
-        log_seconds = jnp.hstack([log_m2, log_m1 + np.log(MASS_RATIOS)])
-        log_rates = population.log_rate(jnp.exp(log_m1), jnp.exp(log_seconds), redshift, values)
-        log_cells = log_rates + log_m1 + log_seconds
-        reference = jnp.asarray(REFERENCE_MASS)
-        log_scale = jnp.maximum(log_cells.max(), -1e30)
-        cells = jnp.exp(log_cells - log_scale) * jnp.diff(edges)[:, None]
-        by_mass = cells[:, :SECONDARY_NODES] @ weights * (log_m1[:, 0] - start) / 2
-        total = jnp.maximum(by_mass.sum(), 1e-30)
+        log_m2 = jnp.hstack([start + (log_m1 - start) * heights, log_m1 + np.log(ratios)])
+        log_rates = population.log_rate(jnp.exp(log_m1), jnp.exp(log_m2), redshift, values)
+        log_terms = log_rates + log_m1 + log_m2
+        log_scale = jnp.maximum(log_terms.max(), -1e30)
+        terms = jnp.exp(log_terms - log_scale) * jnp.diff(edges)[:, None]
+        by_mass = terms[:, :SECONDARY_NODES] @ weights * (log_m1[:, 0] - start)
+        by_ratio = 4 * terms[:, SECONDARY_NODES:].reshape(cells // 4, -1).sum(axis=0) / MASS_RATIOS
+        total, reference = jnp.maximum(by_mass.sum(), 1e-30), jnp.asarray(REFERENCE_MASS)
+        log_reference = population.log_rate(reference, reference, jnp.zeros(()), values)
         return Marginals(
             jnp.log(by_mass.sum()) + log_scale,
-            population.log_rate(reference, reference, jnp.zeros(()), values)
-            + 2 * math.log(REFERENCE_MASS),
+            log_reference + 2 * math.log(REFERENCE_MASS),
             jnp.exp(edges),
             by_mass / total,
-            cells[:, SECONDARY_NODES:].sum(axis=0) / MASS_RATIOS / total,
+            by_ratio / total,
         )
 
     result: Marginals = over_draws(one, draws)

@@ -99,7 +99,6 @@ def calibration_table(summary: Mapping[str, Any]) -> TextTable:
             "{min_chirp_mass:.3g} to {max_chirp_mass:.3g} M☉".format(**span),
         ],
         ["Mass ratios", f"above {span['min_mass_ratio']:.2f}"],
-        ["Share of time observing", f"{summary['observing_share']:.0%}"],
         ["Default redshift limit", f"{summary['max_redshift']:g}"],
         ["Measurement widths", summary["widths_from"]],
     ]

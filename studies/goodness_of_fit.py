@@ -27,7 +27,7 @@ def draws_against_density(
     stages: Stages = STAGES,
 ) -> float:
     """The p-value of a χ² test in (m1, m2, z), with cells laid out from the density alone."""
-    places, weights = _quadrature(model, values, max(POINTS_PER_DRAW * count, 2**18))
+    places, weights = _quadrature(model, values, max(POINTS_PER_DRAW * count, 2**19))
     drawn = draw_mergers(model, values, count, None, rng, stages)
     points = np.array([drawn.redshift[0], drawn.mass_1[0], np.log(drawn.mass_1 / drawn.mass_2)[0]])
     cells = [(np.flatnonzero(weights > 0), np.arange(count))]
@@ -36,16 +36,20 @@ def draws_against_density(
         for nodes, draws in cells:
             nodes = nodes[np.argsort(places[axis, nodes])]
             below = np.cumsum(weights[nodes]) / weights[nodes].sum()
-            cuts = np.unique(np.searchsorted(below, shares).clip(1, len(nodes) - 1))
+            cuts = np.setdiff1d(np.searchsorted(below, shares), [0, len(nodes)])
             side = np.searchsorted(places[axis, nodes[cuts]], points[axis, draws])
             finer += [(part, draws[side == i]) for i, part in enumerate(np.split(nodes, cuts))]
-        cells = [cell for cell in finer if len(cell[0]) > 1]
-    expected = count * np.array([weights[nodes].sum() for nodes, _ in cells]) / weights.sum()
+        cells = finer
+    weights *= count / weights.sum()
+    expected = np.array([weights[nodes].sum() for nodes, _ in cells])
     observed = np.array([len(draws) for _, draws in cells])
+    # The quadrature errs too: like random points in a small cell, and less so in a large one.
+    noise = [(weights[nodes] ** 2).sum() * min(1, 4 / len(nodes) ** (1 / 3)) for nodes, _ in cells]
     sparse = expected < 10
-    expected, observed = (np.append(x[~sparse], x[sparse].sum()) for x in (expected, observed))
-    statistic = ((observed - expected) ** 2 / np.maximum(expected, 5)).sum()
-    return float(chdtrc(np.sum(expected > 0) - 1, statistic))
+    excess, variance = (
+        np.append(x[~sparse], x[sparse].sum()) for x in (observed - expected, expected + noise)
+    )
+    return float(chdtrc(np.sum(variance > 0) - 1, (excess**2 / np.maximum(variance, 5)).sum()))
 
 
 def _quadrature(

@@ -40,7 +40,7 @@ def normalisation(trial: Trial) -> str:
         return "not claimed"
     masses = replace(model.population, rate=None)
     redshifts = (0.0, model.limits.max_redshift / 2, model.limits.max_redshift)
-    areas = np.exp([marginals(masses, trial.draws, z).log_total for z in redshifts])
+    areas = np.exp([marginals(masses, trial.draws, z, 2048).log_total for z in redshifts])
     worst = areas.flat[np.argmax(np.abs(areas - 1))]
     if not abs(worst - 1) < 0.01:
         raise ModelError(f"{model.name} claims to be normalised, but integrates to {worst:.3g}")

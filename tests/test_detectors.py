@@ -120,7 +120,6 @@ def test_calibration_recovers_a_known_mixture_of_runs():
             draw_mergers(bhpop.model(name), None, 30_000, d).log_yearly for d in (fitted, truth)
         ]
         assert np.exp(volumes[0] - volumes[1]) == pytest.approx(1, abs=0.03)
-    assert fitted.time_shares.sum() == pytest.approx(0.8, abs=0.02)
 
 
 def test_waveform_snr_matches_the_inspiral_closed_form(tmp_path):

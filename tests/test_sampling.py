@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 import pytest
 from scipy import special, stats
@@ -10,6 +10,7 @@ from scipy import special, stats
 import bhpop
 from bhpop.catalogs.events import Catalog
 from bhpop.likelihood import adaptation
+from bhpop.likelihood.exact import Likelihood
 from bhpop.populations.registry import BUILT_IN
 from bhpop.runtime.errors import FitError, MonteCarloError
 
@@ -121,17 +122,26 @@ def test_an_event_without_support_is_named(mock):
         bhpop.fit(model, mock.events, mock.injections)
 
 
-def test_a_posterior_that_no_proposal_can_follow_fails(mock):
-    @bhpop.log_density
-    def rough(log_mass_1, x, y):
-        return -(4 + 2 * jnp.sin(1e4 * x) + 2 * jnp.sin(1e4 * y) + 3.5) * log_mass_1
+def test_a_fit_that_cannot_reach_its_effective_draws_fails(two_slopes, mock, monkeypatch):
+    honest, rng = Likelihood.__init__, np.random.default_rng(0)
 
-    priors = {"x": "Uniform(0, 1)", "y": "Uniform(0, 1)"}
-    model = bhpop.Model("rough", rough, parameters=priors, mass_range=(5, 100))
-    with pytest.raises(FitError, match="did not converge"):
-        bhpop.fit(model, mock.events, mock.injections)
+    def with_a_rough_surface(likelihood, *arguments):
+        honest(likelihood, *arguments)
+        smooth = likelihood.full
+
+        def rough(draws):
+            result = smooth(draws)
+            noise = rng.normal(0, 4, len(result.variance))
+            return result._replace(log_likelihood=result.log_likelihood + noise)
+
+        rough.population, likelihood.full = smooth.population, rough
+
+    monkeypatch.setattr(Likelihood, "__init__", with_a_rough_surface)
+    with pytest.raises(FitError, match=r"did not converge: \d+ effective draws of the 2000 wanted"):
+        bhpop.fit(two_slopes, mock.events, mock.injections)
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU adds in no fixed order")
 def test_the_seed_decides_the_draws(two_slopes, mock):
     fits = [bhpop.fit(two_slopes, mock.events, mock.injections, seed=s) for s in (3, 3, 4)]
     first, again, other = (fit.posterior["kappa"][:500] for fit in fits)
