@@ -131,6 +131,8 @@ def _samples(dataset: h5py.Dataset, fields: Mapping[str, str], prior: str, path:
     columns = {name: rows[field].astype(float) for name, field in present.items()}
     distance = columns["luminosity_distance"]
     require_rows(distance > 0, str(path), "luminosity_distance is not a positive number")
+    if len(distance) and np.median(distance) < 10:
+        raise InputError(f"{path}: distances are below 10; they must be in Mpc, not Gpc")
     if prior == "euclidean":
         log_prior = 2 * np.log(distance)
     else:

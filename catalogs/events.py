@@ -5,8 +5,6 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from bhpop.catalogs.samples import Samples
 from bhpop.runtime.errors import InputError, unknown
 
@@ -45,8 +43,6 @@ class Event:
 
     def __post_init__(self) -> None:
         self.samples.check(self.place)
-        if np.median(self.samples.luminosity_distance) < 10:
-            raise InputError(f"{self.place}: distances are below 10; they must be in Mpc, not Gpc")
 
 
 @dataclass(frozen=True)
@@ -80,7 +76,8 @@ class Catalog:
         present = [full_name(name) for name in self.names]
         for name in names:
             if full_name(name) not in present:
-                raise unknown("event", name, self.names)
+                started = [known for known in self.names if known.startswith(name.upper())]
+                raise unknown("event", name, started or self.names)
         dropped = {full_name(name) for name in names}
         return Catalog([event for event in self if full_name(event.name) not in dropped])
 

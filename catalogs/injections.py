@@ -6,12 +6,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from bhpop.catalogs.events import Catalog
 from bhpop.catalogs.samples import Samples
 from bhpop.populations.binaries import Limits
 from bhpop.populations.cosmology import Cosmology
 from bhpop.runtime.errors import InputError
 
 MAX_INJECTIONS = 100_000_000
+# The entry of `origin` that names the observing plan of mock events and injections.
+PLAN = "observing_plan"
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,15 @@ class Injections:
     def log_exposure(self) -> float:
         """ln of T/N_gen, which turns a sum of weights into expected detections."""
         return float(np.log(self.analysis_time / self.total_generated))
+
+    def require_same_plan(self, events: Catalog) -> None:
+        own = self.origin.get(PLAN)
+        for event in events:
+            if own and event.origin.get(PLAN, own) != own:
+                raise InputError(
+                    f"{event.place}: was simulated with {event.origin[PLAN]}, but {self.place} "
+                    f"with {own}; use the injections of the same simulation"
+                )
 
     def coverage(self, cosmology: Cosmology) -> Limits:
         """The range of source-frame masses and redshifts that these injections probe."""

@@ -7,6 +7,7 @@ from pathlib import Path
 import h5netcdf
 import numpy as np
 
+from bhpop.runtime.errors import unknown
 from bhpop.runtime.formats import check_stamp, reading, stamp
 
 QUANTILES = {"q05": 0.05, "median": 0.5, "q95": 0.95}
@@ -29,6 +30,8 @@ class Posterior:
         return len(next(iter(self.draws.values())))
 
     def __getitem__(self, name: str) -> np.ndarray:
+        if name not in self.draws:
+            raise unknown("parameter", name, self.draws)
         return self.draws[name]
 
     def quantiles(self) -> dict[str, dict[str, float]]:

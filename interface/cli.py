@@ -74,6 +74,15 @@ def _demo(options: Namespace) -> "Result":
     return bhpop.demo(**_named(options, "catalogs", "seed"))
 
 
+_COMMANDS = {
+    "fit": ("fit", _fit),
+    "simulate": ("simulation", _simulate),
+    "calibrate": ("calibration", _calibrate),
+    "compare": ("comparison", _compare),
+    "demo": ("demo", _demo),
+}
+
+
 def _list_models(options: Namespace) -> None:
     if options.verify and not options.model:
         raise InputError("--verify needs --model")
@@ -93,9 +102,9 @@ def _input_paths(options: Namespace) -> list[Path]:
 def _run(options: Namespace) -> None:
     if options.command == "models":
         return _list_models(options)
-    check_destination(options.out, options.overwrite, _input_paths(options))
-    commands = {"fit": _fit, "simulate": _simulate, "calibrate": _calibrate}
-    result = (commands | {"compare": _compare, "demo": _demo})[options.command](options)
+    kind, command = _COMMANDS[options.command]
+    check_destination(options.out, kind, options.overwrite, _input_paths(options))
+    result = command(options)
     result.save(options.out, report=not options.no_report, **_named(options, "overwrite", "pdf"))
     print(result.summary())
     print(f"Wrote {options.out if options.no_report else options.out / 'report.html'}")

@@ -127,6 +127,7 @@ def fit(
             "injections": dict(injections.origin),
             "events": [{"name": e.name, "samples": len(e.samples), **e.origin} for e in events],
         },
+        "fingerprint": result.fingerprint(),
         "mass_spectrum": result.mass_spectrum().table(),
     }
     return result
@@ -141,4 +142,10 @@ def load_fit(folder: str | Path, model: str | Path | Model | None = None) -> Fit
     info = read_fit_summary(folder)
     with reading(Path(folder) / SUMMARY, "a fit's summary"):
         restored = registry.restore(info["model"], model, str(folder))
-    return Fit(restored, Posterior.read(Path(folder) / POSTERIOR), info)
+    result = Fit(restored, Posterior.read(Path(folder) / POSTERIOR), info)
+    if model is not None and not result.reproduces(info["fingerprint"]):
+        raise InputError(
+            f"{folder}: {restored.name} no longer gives the spectra that it gave in this fit; pass "
+            "the model as it was, or read the draws from posterior.nc"
+        )
+    return result

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from bhpop.populations import registry
 from bhpop.populations.model import Model
+from bhpop.populations.parts import Formula
 from bhpop.populations.priors import describe_prior
 from bhpop.populations.spins import SPINS
 from bhpop.reports.text import TextTable
@@ -25,5 +26,9 @@ def _table(model: Model) -> TextTable:
     rows = [
         [name, p.unit, describe_prior(p.prior), f"{model.typical(name):g}", p.description]
         for name, p in model.parameters.items()
+    ]
+    rows += [
+        [name, "", "derived", "", "from " + ", ".join(Formula(f).inputs)]
+        for name, f in model.derived.items()
     ]
     return TextTable((model.name, "unit", "prior", "typical", model.description), rows)

@@ -88,6 +88,7 @@ class Likelihood:
     ) -> None:
         if precision not in ("single", "double"):
             raise unknown("precision", precision, ("single", "double"))
+        injections.require_same_plan(events)
         keep_compilations()
         self.model = model.with_default_redshift(injections.default_redshift(model.cosmology))
         self.events, self.injections, self.precision = events, injections, precision

@@ -62,12 +62,22 @@ def fit_exactly(
         else:
             sampled = importance_sample(likelihood, effective_draws, np.inf, rng)
     monte_carlo = _judge_monte_carlo_error(likelihood, sampled)
+    inside = likelihood.points.sizes / likelihood.points.drawn
+    beyond = [
+        name for name, share in zip(likelihood.events.names, inside, strict=False) if share < 0.2
+    ]
     return ExactFit(
         _posterior(likelihood, sampled, rng),
         sampled.ess,
         sampled.log_evidence,
         sampled.log_evidence_error,
-        {"sampler": sampler, **sampled.diagnostics, **extras, "monte_carlo": monte_carlo},
+        {
+            "sampler": sampler,
+            **sampled.diagnostics,
+            **extras,
+            "monte_carlo": monte_carlo,
+            "mostly_beyond_limits": beyond,
+        },
     )
 
 

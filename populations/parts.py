@@ -1,9 +1,11 @@
 """The pieces of a model: plain functions whose argument names say what they need."""
 
 import inspect
+import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 import jax
@@ -46,10 +48,13 @@ class Formula:
             raise
         except Exception as error:
             hint = ""
-            if isinstance(error, jax.errors.JAXTypeError):
+            if isinstance(error, jax.errors.JAXTypeError) or "truth value" in str(error):
                 hint = "; write it with jax.numpy, using jnp.where in place of `if`"
             cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
-            raise ModelError(f"{self.name} failed with {cause}{hint}") from error
+            frames = traceback.extract_tb(error.__traceback__)[1:2]
+            place = "".join(f" ({Path(f.filename).name}, line {f.lineno})" for f in frames)
+            cause = cause.partition(" Use a.any()")[0].rstrip(".")
+            raise ModelError(f"{self.name}{place} failed with {cause}{hint}") from error
         if result is None:
             raise ModelError(f"{self.name} returns nothing")
         expected = np.broadcast_shapes(*(getattr(v, "shape", ()) for v in arguments.values()))

@@ -56,7 +56,9 @@ def as_prior(name: str, choice: Any) -> Prior:
             raise InputError(f"the prior of {name} must be a continuous distribution of one number")
         return choice
     if isinstance(choice, bool) or not isinstance(choice, int | float | np.number):
-        raise InputError(f"the prior of {name} must be a numpyro distribution or a number")
+        raise InputError(
+            f'the prior of {name} must be a number or a distribution, such as "Uniform(0, 4)"'
+        )
     if not np.isfinite(choice):
         raise InputError(f"{name} must be finite, not {choice}")
     return float(choice)

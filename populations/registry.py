@@ -89,8 +89,6 @@ def restore(settings: Mapping[str, Any], given: str | Path | Model | None, place
         chosen = with_spin(chosen, settings["spin"] or "none")
     if chosen.name != settings["name"] or set(chosen.parameters) != set(settings["priors"]):
         raise InputError(f"{place}: was made with {settings['name']}, not with this {chosen.name}")
-    if len({record["sha256"] for record in (chosen.origin, settings) if "sha256" in record}) > 1:
-        raise InputError(f"{place}: {chosen.origin['path']} has changed since it was used here")
     current = chosen.settings()
     priors = {n: text for n, text in settings["priors"].items() if text != current["priors"][n]}
     cosmology = None if settings["cosmology"] == current["cosmology"] else settings["cosmology"]
@@ -137,5 +135,8 @@ def _read_settings(path: Path) -> dict[str, Any]:
         if key not in _SETTING_TYPES:
             raise InputError(f"{path}: {unknown('setting', key, _SETTING_TYPES)}")
         if not isinstance(value, _SETTING_TYPES[key]) or isinstance(value, bool):
-            raise InputError(f"{path}: {key} cannot be {value!r}")
+            wanted = {str: "text in quotes", dict: "a table"}.get(
+                _SETTING_TYPES[key], "a bare number"
+            )
+            raise InputError(f"{path}: {key} must be {wanted}, not {value!r}")
     return settings

@@ -29,6 +29,11 @@ class RemnantTable:
                 f"{path}: needs two or more rows, positive progenitor masses and no negative "
                 "remnant mass"
             )
+        if not table.named and np.median(remnants / progenitors) > 1:
+            raise InputError(
+                f"{path}: its second column is the heavier, so the order is unclear; give it the "
+                f"header {','.join(columns)} or name its own with columns=(...)"
+            )
         repeated = self.progenitors[1:][np.diff(self.progenitors) == 0]
         if len(repeated):
             raise InputError(

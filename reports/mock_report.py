@@ -79,7 +79,9 @@ def _snr_figure(detector: Detector) -> Figure:
     area = axes.axvspan(span[0], span[1], color="0.92", zorder=0)
     logarithmic(axes, "x", *np.exp(LOG_CHIRP_RANGE))
     logarithmic(axes, "y", max(snr.min(), snr.max() / 300) / 1.5, snr.max() * 1.5)
-    legend(axes, [line, area], [detector.name, "calibrated range"], loc="upper left")
+    legend(
+        axes, [line, area], [detector.name, "calibrated range"], loc="lower center", frameon=True
+    )
     return figure
 
 
@@ -94,7 +96,7 @@ def _widths_figure(widths: Summary) -> Figure:
             for y, marker, colour in zip(values, "ox", COLOURS, strict=False)
         ]
         unit = " (M☉)" if quantity == "primary mass" else ""
-        axes.set(xlabel="Chirp mass, detector frame (M☉)", ylabel=f"90% width, {quantity}{unit}")
+        axes.set(xlabel="Detector chirp mass (M☉)", ylabel=f"90% width, {quantity}{unit}")
         logarithmic(axes, "x", min(widths["chirp_mass"]) / 1.3, max(widths["chirp_mass"]) * 1.3)
         logarithmic(axes, "y", np.min(values) / 2, np.max(values) * 2)
     legend(panels[0], handles, ["real events", "mock twins"], loc="lower right")

@@ -38,7 +38,7 @@ def styled(draw: Callable[Arguments, Figure]) -> Callable[Arguments, Figure]:
 def panel(x_label: str, y_label: str) -> tuple[Figure, Axes]:
     """Fixed margins: a layout engine would draw every figure twice."""
     figure = Figure((7, 4.2))
-    axes = figure.add_axes((0.125, 0.135, 0.85, 0.835))
+    axes = figure.add_axes((0.125, 0.135, 0.84, 0.835))
     axes.set(xlabel=x_label, ylabel=y_label)
     return figure, axes
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
-RATE_UNITS = {"rate": "Gpc⁻³ yr⁻¹ at z = 0.2", "reference_rate": "Gpc⁻³ yr⁻¹"}
+DERIVED_UNITS = {"m_bh_max": "M☉", "rate": "Gpc⁻³ yr⁻¹ at z = 0.2", "reference_rate": "Gpc⁻³ yr⁻¹"}
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def interval(quantiles: Mapping[str, float]) -> list[str]:
 
 
 def parameter_table(summary: Mapping[str, Any]) -> TextTable:
-    units = summary["model"]["units"] | RATE_UNITS
+    units = summary["model"]["units"] | DERIVED_UNITS
     rows = [[n, *interval(q), units.get(n, "")] for n, q in summary["parameters"].items()]
     note = f"{summary['ess']:,.0f} effective draws"
     if summary["log_evidence"] is not None:
@@ -60,6 +60,10 @@ def parameter_table(summary: Mapping[str, Any]) -> TextTable:
         note += f"; the mass scale grows with redshift at {summary['growth_credibility']:.1%}"
     if cut := summary["diagnostics"].get("variance_cut"):
         note += f"; the variance cut removed {cut['removed_share']:.0%} of the posterior"
+    if beyond := summary["diagnostics"]["mostly_beyond_limits"]:
+        note += (
+            f"; over 80% of the samples lie beyond the population's limits for {', '.join(beyond)}"
+        )
     return TextTable(("parameter", "median", "5%", "95%", "unit"), rows, note + ".")
 
 
@@ -83,7 +87,7 @@ def runs_table(summary: Mapping[str, Any]) -> TextTable:
         for run in summary["runs"]
     ]
     note = (
-        f"Rate {summary['rate']:.3g} {RATE_UNITS['rate']}; {summary['n_samples']:,} posterior "
+        f"Rate {summary['rate']:.3g} {DERIVED_UNITS['rate']}; {summary['n_samples']:,} posterior "
         f"samples and {summary['n_injections']:,} injections give ln L a variance of "
         f"{summary['log_likelihood_variance']:.2f}."
     )

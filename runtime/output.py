@@ -16,7 +16,9 @@ SUMMARY = "summary.json"
 PACKAGES = ("bhpop", "jax", "numpyro", "numpy", "scipy", "astropy", "sbi", "torch")
 
 
-def check_destination(folder: Path, overwrite: bool, inputs: Iterable[Path] = ()) -> None:
+def check_destination(
+    folder: Path, kind: str, overwrite: bool, inputs: Iterable[Path] = ()
+) -> None:
     """Refuse a destination whose replacement would lose anything the user did not give up."""
     for parent in (folder, *folder.parents):
         if parent.exists() and not parent.is_dir():
@@ -25,7 +27,8 @@ def check_destination(folder: Path, overwrite: bool, inputs: Iterable[Path] = ()
         raise InputError(f"{folder}: holds the working folder; name a new folder for the output")
     if not folder.exists() or not any(folder.iterdir()):
         return
-    foreign = sorted(set(_files(folder)) - _recorded_files(folder))
+    earlier_kind, recorded = _earlier_result(folder)
+    foreign = sorted(set(_files(folder)) - recorded)
     if foreign:
         raise InputError(
             f"{folder}: holds {foreign[0]}, which is not part of a bhpop result there; "
@@ -34,8 +37,13 @@ def check_destination(folder: Path, overwrite: bool, inputs: Iterable[Path] = ()
     for path in inputs:
         if path.resolve().is_relative_to(folder.resolve()):
             raise InputError(f"{folder}: holds the input {path}; choose another output folder")
+    if earlier_kind not in (kind, ""):
+        raise InputError(f"{folder}: holds a {earlier_kind}, not a {kind}; choose another folder")
     if not overwrite:
-        raise InputError(f"{folder}: already holds a result; pass --overwrite to replace it")
+        raise InputError(
+            f"{folder}: already holds a {kind}; pass --overwrite (in Python, overwrite=True) "
+            "to replace it"
+        )
 
 
 @contextmanager
@@ -43,7 +51,7 @@ def result_folder(
     folder: Path, kind: str, summary: Mapping[str, Any], overwrite: bool
 ) -> Iterator[Path]:
     """Yield a scratch folder, which gains `summary.json` and becomes `folder` on success."""
-    check_destination(folder, overwrite)
+    check_destination(folder, kind, overwrite)
     folder = folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
     scratch = Path(tempfile.mkdtemp(prefix=f".{folder.name}.partial-", dir=folder.parent))
@@ -54,7 +62,7 @@ def result_folder(
         versions = {name: version(name) for name in PACKAGES}
         record = {**summary, "versions": versions, "files": _files(staged)}
         write_json(staged / SUMMARY, kind, record)
-        check_destination(folder, overwrite)
+        check_destination(folder, kind, overwrite)
         if folder.exists():
             folder.rename(replaced)
         staged.rename(folder)
@@ -68,9 +76,11 @@ def _files(folder: Path) -> list[str]:
     return sorted(p.relative_to(folder).as_posix() for p in folder.rglob("*") if not p.is_dir())
 
 
-def _recorded_files(folder: Path) -> set[str]:
+def _earlier_result(folder: Path) -> tuple[str, set[str]]:
+    """The kind of result in `folder`, and the files that belong to it."""
     try:
         summary = json.loads((folder / SUMMARY).read_bytes())
-        return {SUMMARY, *summary["files"]} if summary["format"].startswith("bhpop-") else set()
+        maker, kind = summary["format"].split("-")
+        return (kind, {SUMMARY, *summary["files"]}) if maker == "bhpop" else ("", set())
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
-        return set()
+        return "", set()

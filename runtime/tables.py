@@ -1,8 +1,9 @@
 """Text tables as people save them: any common separator, title lines, comments, empty rows."""
 
 import csv
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -21,15 +22,20 @@ class Table:
     path: Path
     lines: list[int]
     columns: dict[str, list[str]]
+    named: bool = True  # false if there was no header, and the columns were taken in order
 
     def numbers(self, name: str, blank_allowed: bool = False) -> np.ndarray:
         """A column as finite numbers; blank cells are NaN where allowed."""
         values = np.array([_number(cell) for cell in self.columns[name]])
         for line, cell, value in zip(self.lines, self.columns[name], values, strict=True):
             if not np.isfinite(value) and (cell or not blank_allowed):
+                hint = (
+                    "use a decimal point and no thousands separator"
+                    if "," in cell
+                    else "write 0 for none"
+                )
                 raise InputError(
-                    f"{self.path}, line {line}: {name} is {cell!r}, not a number "
-                    "(use a decimal point and no thousands separator)"
+                    f"{self.path}, line {line}: {name} is {cell!r}, not a number ({hint})"
                 )
         return values
 
@@ -51,15 +57,16 @@ def read_table(path: Path, names: Sequence[str], header_optional: bool = False) 
                 places = {name: keys.index(key) for name, key in zip(names, wanted, strict=True)}
                 return _table(path, rows[position + 1 :], places, len(cells))
     for rows in splits if header_optional else []:
-        data = [row for row in rows if not row[1][0].startswith("#")]
+        data = [row for row in rows if not _is_comment(row)]
         if data and len(data[0][1]) == len(names) and np.isfinite(_number(data[0][1][0])):
-            return _table(path, data, {name: i for i, name in enumerate(names)}, len(names))
+            places = {name: place for place, name in enumerate(names)}
+            return replace(_table(path, data, places, len(names)), named=False)
     bare = f", or just those {len(names)} columns with no header" if header_optional else ""
     raise InputError(f"{path}: expected a header with the columns {', '.join(names)}{bare}")
 
 
 def _table(path: Path, rows: list[Row], places: dict[str, int], width: int) -> Table:
-    rows = [row for row in rows if not row[1][0].startswith("#")]
+    rows = [row for row in rows if not _is_comment(row)]
     if not rows:
         raise InputError(f"{path}: the table has no rows")
     for line, cells in rows:
@@ -67,6 +74,11 @@ def _table(path: Path, rows: list[Row], places: dict[str, int], width: int) -> T
             raise InputError(f"{path}, line {line}: has {len(cells)} cells, not {width}")
     columns = {name: [cells[place] for _, cells in rows] for name, place in places.items()}
     return Table(path, [line for line, _ in rows], columns)
+
+
+def _is_comment(row: Row) -> bool:
+    """A spreadsheet's error, such as #N/A or #DIV/0!, is a bad cell and not a comment."""
+    return row[1][0].startswith("#") and not re.fullmatch(r"#(N/A|[A-Z/0]+[!?])", row[1][0])
 
 
 def _split(lines: list[str], separator: str) -> list[Row]:

@@ -18,7 +18,7 @@ from bhpop.simulators.measurement import Observations, posterior_samples
 from bhpop.simulators.mergers import draw_mergers
 from bhpop.simulators.mock_injections import InjectionCampaign
 from bhpop.simulators.observing import observe
-from bhpop.simulators.plans import Run
+from bhpop.simulators.plans import Run, plan_origin
 from bhpop.simulators.spins import draw_spins, posterior_with_spins
 from bhpop.simulators.stages import STAGES, Stages
 
@@ -47,7 +47,7 @@ class MockCatalog:
         counts = np.broadcast_to(samples, len(self))
         require_count("the number of posterior samples in all", int(counts.sum()), 1, MAX_SAMPLES)
         data = Observations(*(self.sources[f"observed_{name}"] for name in Observations._fields))
-        spin_columns = self.model.population.spin_columns
+        spin_columns, origin = self.model.population.spin_columns, plan_origin(self.plan)
 
         def event(task: tuple[int, np.random.Generator]) -> Event:
             row, own_rng = task
@@ -59,7 +59,7 @@ class MockCatalog:
                 )
             else:
                 drawn = posterior_samples(detector, data.rows(row), own_rng.normal(size=(4, count)))
-            return Event(str(self.sources["name"][row]), drawn)
+            return Event(str(self.sources["name"][row]), drawn, origin)
 
         return Catalog(threaded(event, enumerate(rng.spawn(len(self)))))
 

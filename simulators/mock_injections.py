@@ -13,7 +13,7 @@ from bhpop.populations.model import Model
 from bhpop.populations.numerics import Array, midpoints
 from bhpop.runtime.compute import threaded
 from bhpop.runtime.errors import require_count
-from bhpop.simulators.plans import Run
+from bhpop.simulators.plans import Run, plan_origin
 from bhpop.simulators.selection import Selection
 
 SHAPE = (48, 24, 32)
@@ -98,4 +98,4 @@ class InjectionCampaign:
         farthest = np.exp(
             self.model.cosmology.log_distance(np.array(self.model.limits.max_redshift))
         )
-        return Injections(found, count, self.years, float(farthest))
+        return Injections(found, count, self.years, float(farthest), plan_origin(self.plan))

@@ -111,8 +111,10 @@ class Derived:
 
     def mass_percentile(self, redshifts: Numbers | None = None, percent: float = 99.0) -> Band:
         """The m1 below which `percent` of mergers lie, against redshift."""
-        if not 0 < percent < 100:
-            raise InputError(f"a percentile lies between 0 and 100, not at {percent:g}")
+        if not 1 <= percent < 100:
+            raise InputError(
+                f"give the percentile in percent, from 1 to below 100, not {percent:g}"
+            )
         return self._over_redshift(lambda z: self._at(z).mass_quantile(percent / 100), redshifts)
 
     def growth_credibility(self) -> float | None:
@@ -131,6 +133,23 @@ class Derived:
         else:
             return None
         return float(np.mean(growth > 0)) if growth.any() else None
+
+    def fingerprint(self) -> list[float]:
+        """A few numbers that change with the model's physics, and not with its file's layout."""
+        redshifts = (rate_redshift(self.model.limits), self.model.limits.max_redshift)
+        sections = [
+            (
+                m.log_total,
+                m.mass_quantile(0.5),
+                m.mass_quantile(0.99),
+                m.ratio_density @ MASS_RATIOS,
+            )
+            for m in map(self._at, redshifts)
+        ]
+        return [float(np.median(column)) for section in sections for column in section]
+
+    def reproduces(self, fingerprint: Sequence[float]) -> bool:
+        return bool(np.allclose(self.fingerprint(), fingerprint, rtol=0.003, atol=0.003))
 
     def _along_progenitors(self, stage: str, redshift: float) -> Band:
         chain = self.model.mass

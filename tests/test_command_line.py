@@ -72,6 +72,7 @@ def test_a_mistake_gives_one_line_and_no_output(command, folder, capsys):
     [
         ("simulate --model truncated --n-events 5 --out mock", "pass --overwrite"),
         (f"{FIT} {DATA} --out mock --overwrite", "holds the input"),
+        ("compare a b --out mock --overwrite", "holds a simulation, not a comparison"),
         (f"{FIT} {DATA} --out . --overwrite", "working folder"),
         (f"{FIT} {DATA} --out cut.h5/fit", "is a file"),
     ],

@@ -120,6 +120,8 @@ def test_tables_read_the_same_however_they_were_saved(text, tmp_path):
         ("progenitor_mass,remnant_mass\n10,9\n50,30,5", "line 3: has 3 cells"),
         ("10 9\n10 8\n50 30", "appears twice"),
         ("10 9\n50 nan", "not a number"),
+        ("10,9\n#VALUE!,20\n50,30", "line 2: progenitor_mass is '#VALUE!'"),
+        ("# M_BH,M_CO\n9,10\n30,50", "order is unclear"),
     ],
 )
 def test_ambiguous_tables_are_refused(text, message, tmp_path):
@@ -182,3 +184,10 @@ def test_overwriting_needs_asking_and_never_takes_other_files(tmp_path):
     with pytest.raises(bhpop.BhpopError, match=r"holds notes.txt"):
         write_result(tmp_path / "out", overwrite=True)
     assert (tmp_path / "out/notes.txt").exists()
+
+
+def test_mock_events_refuse_the_injections_of_another_plan(mock, tmp_path):
+    options = {"n_events": 3, "n_samples": 10, "n_injections": 1000}
+    other = bhpop.simulate("truncated", years=2, **options).save(tmp_path / "other", report=False)
+    with pytest.raises(bhpop.BhpopError, match=r"for 2 yr, but .* for 0.911"):
+        bhpop.Likelihood(mock.model, bhpop.read_events(other), mock.injections)

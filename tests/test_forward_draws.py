@@ -83,4 +83,4 @@ def test_a_wrong_simulator_fails(fault):
     }
     p = chance("evolving-progenitor", values, **changed[fault])
     print(fault, "p-value:", p)
-    assert p < 1e-9
+    assert p < FALSE_ALARM

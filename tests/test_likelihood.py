@@ -85,7 +85,7 @@ def test_gradient_matches_finite_differences(mock):
     assert likelihood(point)[0] == pytest.approx(likelihood.value_and_gradient(point)[0], abs=2e-3)
     gradient = likelihood.value_and_gradient(point)[1]
     for name, table in likelihood.model.prior_map.quantiles.items():
-        step = 0.05 * (table[len(table) * 7 // 12] - table[len(table) // 2])
+        step = 0.1 * (table[len(table) * 7 // 12] - table[len(table) // 2])
         low, high = likelihood(point | {name: point[name] + np.array([-step, step])})
         assert 2 * step * gradient[name] == pytest.approx(high - low, rel=0.02, abs=2e-3), name
 

@@ -47,6 +47,7 @@ FAULTS = {
     "returns infinity": lambda: own(lambda mass_1, alpha: alpha / (mass_1 > 20)),
     "wrong shape": lambda: own(lambda mass_1, alpha: (mass_1**-alpha).sum()),
     "zero everywhere": lambda: own(lambda mass_1, alpha: 0 * mass_1 * alpha),
+    r"line \d+\) .* jnp.where": lambda: own(lambda mass_1, alpha: alpha if mass_1 > 9 else 1),
     "jax.numpy": lambda: own(lambda mass_1, alpha: np.exp(-mass_1 / alpha)),
     "beyond the injections: it has mergers outside 2 to 100": lambda: own(plain, mass_range=None),
     "beyond the injections: it has mergers outside their": lambda: own(plain, mass_range=(5, 200)),

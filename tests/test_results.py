@@ -130,3 +130,15 @@ def test_names_stay_text_in_the_report(mock, tmp_path):
     assert "&lt;script&gt;mock" in page and "&lt;b&gt;" in page
     assert "<script>" not in page and "<b>" not in page
     assert page.count("data:image/png;base64,") == len(list(folder.glob("*.png"))) == 5
+
+
+def test_a_saved_fit_survives_a_comment_in_its_model_but_not_other_physics(mock, tmp_path):
+    path, text = tmp_path / "mine.py", (EXAMPLES / "density.py").read_text()
+    path.write_text(text)
+    fit = bhpop.fit(path, mock.events, mock.injections, effective_draws=100)
+    folder = fit.save(tmp_path / "fit", report=False)
+    path.write_text(text + "# a comment\n")
+    assert bhpop.load_fit(folder, path).growth_credibility() == fit.growth_credibility()
+    path.write_text(text.replace("(1 + redshift) ** kappa", "(1 + 2 * redshift) ** kappa"))
+    with pytest.raises(bhpop.BhpopError, match="no longer gives the spectra"):
+        bhpop.load_fit(folder, path)
