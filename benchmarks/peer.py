@@ -129,6 +129,7 @@ def build_likelihood(request, double):
     # The interpolation caches cannot be filled under jit.
     for user, model in ((likelihood, population), (selection, selection.model)):
         model.models[0]._cache_q_norms(user.data["mass_1"])
+        model.models[0].norm_p_q(beta=1.0, mmin=5.0, delta_m=3.0)
     return likelihood
 
 

@@ -86,8 +86,9 @@ def test_gradient_matches_finite_differences(mock):
     gradient = likelihood.value_and_gradient(point)[1]
     for name, table in likelihood.model.prior_map.quantiles.items():
         step = 0.1 * (table[len(table) * 7 // 12] - table[len(table) // 2])
-        low, high = likelihood(point | {name: point[name] + np.array([-step, step])})
-        assert 2 * step * gradient[name] == pytest.approx(high - low, rel=0.02, abs=2e-3), name
+        values = likelihood(point | {name: point[name] + step * np.array([-2, -1, 1, 2])})
+        change = values @ np.array([1, -8, 8, -1]) / 6
+        assert 2 * step * gradient[name] == pytest.approx(change, rel=0.02, abs=2e-3), name
 
 
 def test_subset_sums_are_unbiased(mock):
