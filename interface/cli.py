@@ -94,9 +94,11 @@ def _list_models(options: Namespace) -> None:
 
 
 def _input_paths(options: Namespace) -> list[Path]:
-    given = [value for name, value in vars(options).items() if name not in ("out", "command")]
+    """Every file or folder that the command may read."""
+    names = ("events", "injections", "snr_tables", "noise", "settings", "fits", "detector", "like")
+    given = [getattr(options, name, None) for name in names]
     flat = [entry for value in given for entry in (value if isinstance(value, list) else [value])]
-    return [Path(entry) for entry in flat if isinstance(entry, Path | str) and Path(entry).exists()]
+    return [Path(entry) for entry in flat if entry and Path(entry).exists()]
 
 
 def _run(options: Namespace) -> None:

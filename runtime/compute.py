@@ -11,6 +11,7 @@ import numpy as np
 import platformdirs
 
 from bhpop.runtime.errors import require_count
+from bhpop.runtime.progress import progress_bar
 
 Precision = Literal["single", "double"]
 Item = TypeVar("Item")
@@ -36,7 +37,10 @@ def using(precision: Precision) -> Iterator[None]:
 
 
 def threaded(
-    function: Callable[[Item], Result], items: Iterable[Item], precision: Precision = "single"
+    function: Callable[[Item], Result],
+    items: Iterable[Item],
+    precision: Precision = "single",
+    progress: str | None = None,
 ) -> list[Result]:
     """Map on one thread per core: XLA leaves small kernels on a single core."""
 
@@ -44,9 +48,10 @@ def threaded(
         with using(precision):
             return function(item)
 
-    pool = ThreadPoolExecutor(CORES)
+    pool, work = ThreadPoolExecutor(CORES), list(items)
     try:
-        return list(pool.map(task, items))
+        results = pool.map(task, work)
+        return list(progress_bar(progress, len(work), "parts", results) if progress else results)
     finally:
         pool.shutdown(cancel_futures=True)
 

@@ -61,7 +61,9 @@ class MockCatalog:
                 drawn = posterior_samples(detector, data.rows(row), own_rng.normal(size=(4, count)))
             return Event(str(self.sources["name"][row]), drawn, origin)
 
-        return Catalog(threaded(event, enumerate(rng.spawn(len(self)))))
+        return Catalog(
+            threaded(event, enumerate(rng.spawn(len(self))), progress="Posterior samples")
+        )
 
 
 def draw_catalog(

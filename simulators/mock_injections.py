@@ -94,7 +94,9 @@ class InjectionCampaign:
         require_count("the number of injections", count, 1000, MAX_INJECTIONS)
         sizes = np.diff([*range(0, count, CHUNK), count])
         tasks = zip(sizes, rng.spawn(len(sizes)), strict=True)
-        found = Samples.joined(threaded(lambda task: self._chunk(*task), tasks))
+        found = Samples.joined(
+            threaded(lambda task: self._chunk(*task), tasks, progress="Injections")
+        )
         farthest = np.exp(
             self.model.cosmology.log_distance(np.array(self.model.limits.max_redshift))
         )
