@@ -34,7 +34,9 @@ class Marginals(NamedTuple):
         rows = []
         for edges, shares in zip(self.mass_edges, self.mass_shares, strict=True):
             density = np.interp(masses, np.sqrt(edges[1:] * edges[:-1]), shares / np.diff(edges))
-            rows.append(np.where((masses >= edges[0]) & (masses <= edges[-1]), density, 0))
+            # The ends are found to a few parts in a million, and belong to the support.
+            inside = (masses >= edges[0] * (1 - 1e-5)) & (masses <= edges[-1] * (1 + 1e-5))
+            rows.append(np.where(inside, density, 0))
         return np.array(rows)
 
     def _cumulative(self) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A neural posterior: a network over the set of events, and sbi's spline flow."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,9 @@ from bhpop.sbi_runs.summaries import FEATURES, summarise_events
 from bhpop.simulators.detector import Detector
 
 WIDTH, CONTEXT = 64, 32
+
+# Raised inside sbi's flow library, where users can do nothing about it.
+warnings.filterwarnings("ignore", "torch.triangular_solve is deprecated", module="nflows")
 
 
 class Network(nn.Module):

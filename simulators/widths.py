@@ -119,7 +119,16 @@ def fit_widths(detector: Detector, events: Catalog, snrs: Mapping[str, float]) -
         [[edge] * len(WIDTH_CHIRP_MASSES) + [power]] for edge, power in ((-7, 0), (2, 2))
     )
     bounds = np.tile(lower, len(names))[0], np.tile(upper, len(names))[0]
-    result = least_squares(residuals, start.ravel(), bounds=bounds, diff_step=1e-3, ftol=1e-3)
+    # A few real posteriors are far wider than the rest; this loss follows the typical one.
+    result = least_squares(
+        residuals,
+        start.ravel(),
+        bounds=bounds,
+        diff_step=1e-3,
+        ftol=1e-3,
+        loss="soft_l1",
+        f_scale=0.1,
+    )
     fitted = with_widths(result.x)
     comparison = {
         "events": [event.name for event in matched],

@@ -44,7 +44,9 @@ def draws_against_density(
     expected = np.array([weights[nodes].sum() for nodes, _ in cells])
     observed = np.array([len(draws) for _, draws in cells])
     # The quadrature errs too: like random points in a small cell, and less so in a large one.
-    noise = [(weights[nodes] ** 2).sum() * min(1, 4 / len(nodes) ** (1 / 3)) for nodes, _ in cells]
+    noise = [
+        (weights[nodes] ** 2).sum() * min(1, 1.5 / len(nodes) ** (1 / 3)) for nodes, _ in cells
+    ]
     sparse = expected < 10
     excess, variance = (
         np.append(x[~sparse], x[sparse].sum()) for x in (observed - expected, expected + noise)

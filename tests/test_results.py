@@ -56,6 +56,7 @@ def test_the_progenitor_function_and_remnant_map_are_the_equations():
     remnants, progenitors = curves.remnant_map(1.0), curves.progenitor_function()
     assert remnants.median.max() == pytest.approx(37, abs=0.02)
     assert remnants.median[-1] == 0
+    assert curves.mass_spectrum().median[-1] > 0
     x = progenitors.x
     assert progenitors.median == pytest.approx((x / 20) ** np.where(x < 20, -2, -1), rel=1e-4)
 
