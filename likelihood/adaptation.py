@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bhpop.catalogs.weights import capped, effective_size, log_unit_normal, relative_weights
 from bhpop.likelihood.exact import Evaluation, Likelihood
 from bhpop.likelihood.proposal import Proposal
 from bhpop.likelihood.subset import Subsets
-from bhpop.likelihood.weights import capped, effective_size, log_unit_normal, relative_weights
 from bhpop.populations.parts import Draws
 from bhpop.runtime.errors import FitError, MonteCarloError
 from bhpop.runtime.progress import progress_bar

@@ -10,9 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from bhpop.likelihood.adaptation import Round, Search, cut, pooled
-from bhpop.likelihood.exact import Evaluation, Likelihood
-from bhpop.likelihood.weights import (
+from bhpop.catalogs.weights import (
     REPORTED,
     effective_size,
     quantile_error,
@@ -20,6 +18,8 @@ from bhpop.likelihood.weights import (
     systematic_counts,
     weighted_quantiles,
 )
+from bhpop.likelihood.adaptation import Round, Search, cut, pooled
+from bhpop.likelihood.exact import Evaluation, Likelihood
 from bhpop.runtime.errors import FitError
 from bhpop.runtime.progress import progress_bar
 

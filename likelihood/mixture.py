@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln
 
-from bhpop.likelihood.weights import effective_size
+from bhpop.catalogs.weights import effective_size
 
 DEGREES = 14.0
 DEFENSIVE_SHARE, DEFENSIVE_WIDTH = 0.1, 1.15

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr
 
+from bhpop.catalogs.weights import effective_size, weighted_quantiles
 from bhpop.likelihood.mixture import Mixture
-from bhpop.likelihood.weights import effective_size, weighted_quantiles
 
 FAR, STEP, TAIL = 1000.0, 0.55, 1.3
 

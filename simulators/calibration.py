@@ -11,6 +11,7 @@ from scipy.optimize import minimize
 
 from bhpop.catalogs.injections import Injections
 from bhpop.catalogs.samples import Samples, SourceFrame
+from bhpop.catalogs.weights import effective_size
 from bhpop.populations.binaries import Limits
 from bhpop.populations.cosmology import choose_cosmology
 from bhpop.populations.numerics import Array, bracket, even_points, look_up
@@ -155,7 +156,7 @@ def _minimise(start: Mapping[str, Any], data: Any, place: str) -> Any:
 def fit_selection(name: str, injections: Injections, widths: Mapping[str, Width]) -> Detector:
     limits = calibration_limits(injections)
     found, weights = found_under_reference(injections, limits)
-    effective = weights.sum() ** 2 / (weights**2).sum() if len(found) else 0.0
+    effective = effective_size(weights)
     if effective < MIN_INJECTIONS:
         raise InputError(
             f"{injections.place}: {effective:.0f} effective injections are too few to calibrate "

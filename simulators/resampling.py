@@ -7,6 +7,7 @@ import numpy as np
 
 from bhpop.catalogs.injections import Injections
 from bhpop.catalogs.samples import Samples
+from bhpop.catalogs.weights import effective_size, relative_weights
 from bhpop.populations.model import Model
 from bhpop.populations.parts import Draws
 from bhpop.populations.validation import check_model
@@ -46,8 +47,8 @@ def resample_injections(
         for log_weights in log_population_weights(
             model, some, injections.samples, injections.place
         ):
-            weights = np.exp(log_weights - max(log_weights.max(), -1e300))
-            effective = weights.sum() ** 2 / max((weights**2).sum(), 1)
+            weights = relative_weights(log_weights)
+            effective = effective_size(weights)
             if not effective >= EFFECTIVE_PER_DRAW * n_events:
                 raise MonteCarloError(
                     f"{injections.place}: {effective:.0f} effective injections are too few to draw "
