@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install demo test validate bench detectors
+.PHONY: install demo test validate bench detectors estimator docs
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -22,11 +22,27 @@ test: install
 	$(BIN)/mypy -p bhpop
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-validate: install
-	$(BIN)/pytest -m validate -s
+# pesummary caps numpy and matplotlib, so it has an environment of its own.
+.venv/pesummary/installed: | .venv/installed
+	$(PYTHON) -m venv .venv/pesummary
+	.venv/pesummary/bin/pip install --quiet --disable-pip-version-check pesummary
+	touch $@
+
+validate: install .venv/pesummary/installed
+	PESUMMARY_PYTHON=$(abspath .venv/pesummary/bin/python) $(BIN)/pytest -m validate -s
 
 bench: install
 	$(BIN)/python benchmarks/speed.py
+
+docs: install
+	$(BIN)/python docs/api.py > docs/api.md
+
+# Rebuilds the shipped network.
+SHIPPED := evolving-progenitor
+estimator: install
+	$(BIN)/bhpop train --model $(SHIPPED) --detector o3 --minutes 26 --catalogs 192000 \
+		--out runs/estimator --overwrite
+	cp $(addprefix runs/estimator/,estimator.json detector.json weights.npz) sbi_runs/estimators/$(SHIPPED)
 
 # Rebuilds the built-in detectors from the public data in DATA.
 DATA ?= ../shared/data

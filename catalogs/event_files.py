@@ -1,66 +1,121 @@
-"""Reading events from released posterior files and from bhpop's own."""
+"""Reading a catalog from files, folders or pandas frames, and choosing its events."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import h5py
-import numpy as np
 
+from bhpop.catalogs.event_columns import MASS_FRAMES, event_samples
+from bhpop.catalogs.event_layouts import (
+    Layout,
+    frame_layout,
+    hdf5_layout,
+    json_layout,
+    table_layout,
+)
+from bhpop.catalogs.event_lists import MAX_FAR, event_list, passing
 from bhpop.catalogs.events import MAX_EVENTS, MAX_SAMPLES, Catalog, Event, full_name
-from bhpop.catalogs.samples import Samples, require_rows
-from bhpop.catalogs.stored import read_stored_events, require_size
-from bhpop.populations.binaries import SPIN_RANGES
-from bhpop.populations.cosmology import choose_cosmology
-from bhpop.runtime.errors import InputError, unknown
+from bhpop.catalogs.gwosc_table import read_candidates
+from bhpop.catalogs.sampling_priors import DISTANCE_PRIORS
+from bhpop.catalogs.stored import read_stored_events
+from bhpop.runtime.errors import InputError, require_positive, unknown
 from bhpop.runtime.formats import has_stamp, provenance, reading
 
-SUFFIXES = (".h5", ".hdf5", ".hdf")
-DISTANCE_PRIORS = ("euclidean", "source-frame")
-RELEASED_MAX_SPIN = 0.99
-# The analyses that the LVK's population papers use, in order of preference.
-LABELS = (
-    *("C01:Mixed", "PublicationSamples", "PrecessingSpinIMRHM", "C00:NRSur7dq4", "C00:Mixed"),
-    *("C01:IMRPhenomXPHM", "C00:IMRPhenomXPHM-SpinTaylor"),
-)
-_PESUMMARY_FIELDS = {n: n for n in ("mass_1", "mass_2", "luminosity_distance", *SPIN_RANGES)}
-_GWTC1_FIELDS = {
-    "mass_1": "m1_detector_frame_Msun",
-    "mass_2": "m2_detector_frame_Msun",
-    "luminosity_distance": "luminosity_distance_Mpc",
-    "a_1": "spin1",
-    "a_2": "spin2",
-    "cos_tilt_1": "costilt1",
-    "cos_tilt_2": "costilt2",
-}
+HDF5, TABLES = (".h5", ".hdf5", ".hdf"), (".csv", ".tsv", ".dat", ".txt")
+Names = str | Path | Iterable[str | Path]
 
 
 def read_events(
-    *paths: str | Path | Iterable[str | Path],
-    exclude: Iterable[str] = (),
+    *sources: Any,
+    select: str | int | None = None,
+    gwosc_tables: Names = (),
+    max_far: float = 1.0,
+    min_secondary_mass: float = 3.0,
+    exclude: Names = (),
+    label: str | None = None,
     distance_prior: str | None = None,
+    mass_frame: str | None = None,
 ) -> Catalog:
-    """Read event files, and the HDF5 files directly inside any folders.
+    """Read event files, the files in folders, or pandas frames (in a list, or a dict by name).
 
     Args:
+        select: Keep the events of a named list: "gwtc2" (44), "o3" (59) or "gwtc3" (69).
+        gwosc_tables: Or keep those that these tables put below `max_far`, per year, with a median
+            secondary mass above `min_secondary_mass`.
         exclude: Names of events to leave out.
-        distance_prior: "euclidean" or "source-frame", for files whose name does not tell.
+        label: The analysis to read from PESummary files; by default, the LVK's choice.
+        distance_prior: "euclidean", "source-frame" or "comoving-volume", if a file does not tell.
+        mass_frame: "detector" or "source": the frame of `mass_1` in tables that do not tell.
     """
-    if distance_prior not in (None, *DISTANCE_PRIORS):
-        raise unknown("distance prior", str(distance_prior), DISTANCE_PRIORS)
-    given = [
-        Path(p) for entry in paths for p in ([entry] if isinstance(entry, str | Path) else entry)
-    ]
-    files = [file for path in given for file in _expand(path)]
-    if len(files) > MAX_EVENTS:
-        raise InputError(f"{given[0]}: {len(files):,} event files; the limit is {MAX_EVENTS:,}")
-    excluded = [exclude] if isinstance(exclude, str) else list(exclude)
+    for kind, choice, known in (
+        ("distance prior", distance_prior, DISTANCE_PRIORS),
+        ("mass frame", mass_frame, MASS_FRAMES),
+    ):
+        if choice not in (None, *known):
+            raise unknown(kind, str(choice), known)
+    wanted, threshold = _selection(select, _listed(gwosc_tables), max_far, min_secondary_mass)
+    excluded, entries = [full_name(str(name)) for name in _listed(exclude)], list(_entries(sources))
+    if len(entries) > MAX_EVENTS:
+        raise InputError(f"{len(entries):,} events were given; the limit is {MAX_EVENTS:,}")
     events: list[Event] = []
-    for path in files:
-        room = MAX_SAMPLES - sum(len(event.samples) for event in events)
-        events += _read_file(path, distance_prior, room)
-    catalog = Catalog(events)
-    return catalog.without(*excluded) if excluded else catalog
+    room, skipped = MAX_SAMPLES, set()
+    for name, entry in entries:
+        # A release's folder also holds events that would be refused, such as neutron stars.
+        if name.startswith("GW") and (
+            name in excluded or (wanted is not None and name not in wanted)
+        ):
+            skipped.add(name)
+            continue
+        read = _read(name, entry, label, distance_prior, mass_frame, room)
+        events, room = events + read, room - sum(len(event.samples) for event in read)
+    if wanted is not None:
+        if missing := sorted(
+            set(wanted) - {full_name(event.name) for event in events} - set(excluded)
+        ):
+            raise InputError(
+                f"{missing[0]} is selected, but not among the files given ({len(missing)} missing)"
+            )
+        skipped |= set(wanted) - {event.name for event in events}
+        events = [event for event in events if full_name(event.name) in wanted]
+    catalog = (
+        Catalog(events) if wanted is None else Catalog(events).marked({MAX_FAR: f"{threshold:g}"})
+    )
+    remaining = [name for name in excluded if name not in skipped]
+    return catalog.without(*remaining) if remaining else catalog
+
+
+def _listed(names: Names) -> list[str | Path]:
+    return [names] if isinstance(names, str | Path) else list(names)
+
+
+def _selection(
+    select: str | int | None, tables: list[str | Path], max_far: float, min_secondary_mass: float
+) -> tuple[list[str] | None, float]:
+    require_positive("the false-alarm threshold", max_far)
+    if select is not None and (tables or max_far != 1):
+        raise InputError(
+            "a named list has its own threshold, 1 a year; for another, use --gwosc-tables alone"
+        )
+    if tables:
+        return passing(read_candidates(tables), max_far, min_secondary_mass), max_far
+    return None if select is None else event_list(str(select)), max_far
+
+
+def _entries(sources: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    """Each file or frame, with the name of its event."""
+    for number, source in enumerate(sources, 1):
+        if isinstance(source, str | Path):
+            for path in _expand(Path(source)):
+                match = re.search(r"GW\d{6}(_\d{6})?", path.name)
+                yield full_name(match[0]) if match else path.stem, path
+        elif hasattr(source, "columns") or (isinstance(source, Mapping) and "mass_1" in source):
+            yield f"event-{number}", source
+        elif isinstance(source, Mapping):
+            yield from ((full_name(str(name)), frame) for name, frame in source.items())
+        else:
+            yield from _entries(source)
 
 
 def _expand(path: Path) -> list[Path]:
@@ -69,76 +124,60 @@ def _expand(path: Path) -> list[Path]:
     if (path / "events.h5").is_file() and (path / "summary.json").is_file():
         return [path / "events.h5"]
     files = [
-        file
-        for file in sorted(path.iterdir())
-        if file.suffix.lower() in SUFFIXES
-        and not file.name.startswith(".")
-        and "priorChoices" not in file.name
+        file for file in sorted(path.iterdir()) if not re.search(r"^\.|priorChoices", file.name)
     ]
-    if not files:
-        raise InputError(f"{path}: holds no event files ({', '.join(SUFFIXES)})")
-    return files
-
-
-def _read_file(path: Path, stated_prior: str | None, room: int) -> list[Event]:
-    with reading(path, "an HDF5 event file"), h5py.File(path) as file:
-        if has_stamp(file.attrs, "events"):
-            return read_stored_events(file, path)
-        if "Overall_posterior" in file:
-            label, prior = "Overall_posterior", "euclidean"
-            dataset, fields = file[label], _GWTC1_FIELDS
-        else:
-            label, prior = _label(file, path), _distance_prior(path, stated_prior)
-            dataset, fields = file[label]["posterior_samples"], _PESUMMARY_FIELDS
-        require_size(dataset, room, path)
-        samples = _samples(dataset, fields, prior, path)
-    match = re.search(r"GW\d{6}(_\d{6})?", path.name)
-    origin = provenance(path) | {"label": label, "distance_prior": prior}
-    return [Event(full_name(match[0]) if match else path.stem, samples, origin)]
-
-
-def _label(file: h5py.File, path: Path) -> str:
-    labels = [k for k, v in file.items() if isinstance(v, h5py.Group) and "posterior_samples" in v]
-    if any(re.search("NRT|(high|low)Spin", key, re.I) for key in file):
-        raise InputError(f"{path}: is analysed as a neutron-star binary, not as two black holes")
-    if not labels:
-        is_injections = has_stamp(file.attrs, "injections") or {"prior", "injections"} & set(file)
-        content = "injections, not posterior samples" if is_injections else "no posterior samples"
-        raise InputError(f"{path}: holds {content}")
-    preferred = [label for label in LABELS if label in labels]
-    if not preferred and len(labels) > 1:
-        raise InputError(f"{path}: cannot tell which of {', '.join(labels)} to use")
-    return (preferred or labels)[0]
-
-
-def _distance_prior(path: Path, stated: str | None) -> str:
-    """A reweighted file still stores its old prior, so the name is the only safe guide."""
-    if "nocosmo" in path.name:
-        return "euclidean"
-    if path.stem.endswith(("_cosmo", "_comoving")):
-        return "source-frame"
-    if stated is None:
+    # Notes and checksums lie beside posterior files, so other text counts only if named for an
+    # event, or if there is nothing else.
+    tables = [
+        file
+        for file in files
+        if file.suffix.lower() in TABLES and not file.name.upper().startswith("README")
+    ]
+    results = [
+        file for file in files if file.suffix.lower() in HDF5 or file.name.endswith("result.json")
+    ]
+    if not results + tables:
         raise InputError(
-            f"{path}: its name does not tell its distance prior; state it with --distance-prior "
-            + " or ".join(DISTANCE_PRIORS)
+            f"{path}: holds no event files ({', '.join(HDF5 + TABLES)} or *result.json)"
         )
-    return stated
+    return sorted(
+        results
+        + [
+            f
+            for f in tables
+            if not results or f.suffix.lower() != ".txt" or re.search(r"GW\d{6}", f.name)
+        ]
+    )
 
 
-def _samples(dataset: h5py.Dataset, fields: Mapping[str, str], prior: str, path: Path) -> Samples:
-    present = {name: field for name, field in fields.items() if field in dataset.dtype.names}
-    rows = dataset.fields(list(present.values()))[()]
-    columns = {name: rows[field].astype(float) for name, field in present.items()}
-    distance = columns["luminosity_distance"]
-    require_rows(distance > 0, str(path), "luminosity_distance is not a positive number")
-    if len(distance) and np.median(distance) < 10:
-        raise InputError(f"{path}: distances are below 10; they must be in Mpc, not Gpc")
-    if prior == "euclidean":
-        log_prior = 2 * np.log(distance)
-    else:
-        lvk = choose_cosmology()
-        z = lvk.redshift(distance)
-        log_prior = lvk.log_spacetime_volume(z) + 2 * np.log1p(z) - lvk.log_frame_jacobian(z)
-    spins = {name: columns[name] for name in SPIN_RANGES if name in columns}
-    masses = columns["mass_1"], columns["mass_2"]
-    return Samples(*masses, distance, log_prior, spins, RELEASED_MAX_SPIN)
+def _read(
+    name: str,
+    entry: Any,
+    label: str | None,
+    distance_prior: str | None,
+    mass_frame: str | None,
+    room: int,
+) -> list[Event]:
+    def event(layout: Layout, place: str, origin: dict[str, str]) -> list[Event]:
+        samples, choices = event_samples(layout, distance_prior, mass_frame, place)
+        if len(samples) > room:
+            raise InputError(
+                f"{place}: takes the catalog past the limit of {MAX_SAMPLES:,} samples"
+            )
+        return [Event(name, samples, origin | choices)]
+
+    if not isinstance(entry, Path):
+        return event(frame_layout(entry), f"event {name}", {})
+    if entry.suffix.lower() in (".pkl", ".pickle"):
+        raise InputError(
+            f"{entry}: a pickle can run code, so bhpop opens none; pass its frames in Python"
+        )
+    with reading(entry, "an event file"):
+        if entry.suffix.lower() in TABLES:
+            return event(table_layout(entry), str(entry), provenance(entry))
+        if entry.suffix.lower() == ".json":
+            return event(json_layout(entry), str(entry), provenance(entry))
+        with h5py.File(entry) as file:
+            if has_stamp(file.attrs, "events"):
+                return read_stored_events(file, entry, room)
+            return event(hdf5_layout(file, entry, label, room), str(entry), provenance(entry))

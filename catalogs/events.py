@@ -3,22 +3,16 @@
 import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from bhpop.catalogs.event_lists import O1_O2
 from bhpop.catalogs.samples import Samples
 from bhpop.runtime.errors import InputError, unknown
 
 MAX_EVENTS = 20_000
 MAX_SAMPLES = 200_000_000
 # Catalog names without a time of day. On these days another event may share the date.
-SHORT_NAMES = {
-    name[:8]: name
-    for name in (
-        *("GW150914_095045", "GW151012_095443", "GW151226_033853", "GW170104_101158"),
-        *("GW170608_020116", "GW170729_185629", "GW170809_082821", "GW170814_103043"),
-        *("GW170818_022509", "GW170823_131358", "GW190412_053044", "GW190521_030229"),
-    )
-}
+SHORT_NAMES = {name[:8]: name for name in (*O1_O2.split(), "GW190412_053044", "GW190521_030229")}
 
 
 def full_name(name: str) -> str:
@@ -71,6 +65,9 @@ class Catalog:
     @property
     def names(self) -> list[str]:
         return [event.name for event in self]
+
+    def marked(self, entries: Mapping[str, str]) -> "Catalog":
+        return Catalog([replace(event, origin={**event.origin, **entries}) for event in self])
 
     def without(self, *names: str) -> "Catalog":
         present = [full_name(name) for name in self.names]

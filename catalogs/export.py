@@ -1,8 +1,11 @@
 """Events and injections in gwpopulation's convention."""
 
+import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 from bhpop.catalogs.events import Catalog
@@ -11,6 +14,8 @@ from bhpop.catalogs.samples import Samples
 from bhpop.populations.binaries import COMPONENT_SPINS
 from bhpop.populations.cosmology import LVK_NAME, choose_cosmology
 from bhpop.runtime.errors import InputError
+from bhpop.runtime.formats import buffered
+from bhpop.runtime.tables import write_table
 
 
 def to_gwpopulation(
@@ -39,3 +44,20 @@ def to_gwpopulation(
     }
     frames = [columns(event.samples, event.place) for event in events]
     return frames, columns(injections.samples, injections.place) | totals
+
+
+def write_for_gwpopulation(
+    folder: Path, events: Catalog, injections: Injections, spins: Sequence[str]
+) -> None:
+    """events/NAME.csv, and injections.h5. Names that are unsafe in a path become numbers."""
+    frames, found = to_gwpopulation(events, injections, spins)
+    (folder / "events").mkdir()
+    safe = all(re.fullmatch(r"\w[\w.-]{0,99}", name) for name in events.names)
+    distinct = len({name.lower() for name in events.names}) == len(events)
+    for number, (name, columns) in enumerate(zip(events.names, frames, strict=True), 1):
+        write_table(
+            folder / "events" / f"{name if safe and distinct else f'event-{number:05d}'}.csv",
+            columns,
+        )
+    with buffered(folder / "injections.h5") as buffer, h5py.File(buffer, "w") as file:
+        file.update(found)

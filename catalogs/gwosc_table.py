@@ -1,4 +1,4 @@
-"""Network SNRs from the event tables that the Gravitational Wave Open Science Center exports."""
+"""The event tables that the Gravitational Wave Open Science Center exports."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -10,6 +10,7 @@ from bhpop.runtime.errors import InputError
 from bhpop.runtime.tables import read_table
 
 NAME, SNR = "commonName", "network_matched_filter_snr"
+FAR, SECONDARY = "far", "mass_2_source"
 
 
 def read_snrs(paths: Iterable[str | Path]) -> dict[str, float]:
@@ -24,3 +25,15 @@ def read_snrs(paths: Iterable[str | Path]) -> dict[str, float]:
             if np.isfinite(snr):
                 snrs[full_name(name)] = float(snr)
     return snrs
+
+
+def read_candidates(paths: Iterable[str | Path]) -> dict[str, tuple[float, float]]:
+    """False-alarm rate per year and median secondary mass, NaN if blank; later tables prevail."""
+    candidates: dict[str, tuple[float, float]] = {}
+    for path in paths:
+        table = read_table(Path(path), (NAME, FAR, SECONDARY))
+        columns = (table.numbers(name, blank_allowed=True).tolist() for name in (FAR, SECONDARY))
+        candidates |= dict(
+            zip(map(full_name, table.columns[NAME]), zip(*columns, strict=True), strict=True)
+        )
+    return candidates

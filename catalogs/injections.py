@@ -1,14 +1,16 @@
 """Found injections: a detector's selection function as weighted samples."""
 
 import hashlib
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from bhpop.catalogs.event_lists import MAX_FAR, RUNS, run_of
 from bhpop.catalogs.events import Catalog
 from bhpop.catalogs.samples import Samples
-from bhpop.populations.binaries import Limits
+from bhpop.populations.binaries import COMPONENT_SPINS, Limits
 from bhpop.populations.cosmology import Cosmology
 from bhpop.runtime.errors import InputError
 
@@ -54,14 +56,34 @@ class Injections:
         """ln of T/N_gen, which turns a sum of weights into expected detections."""
         return float(np.log(self.analysis_time / self.total_generated))
 
-    def require_same_plan(self, events: Catalog) -> None:
-        own = self.origin.get(PLAN)
+    def require_cover(self, events: Catalog) -> None:
+        """Refuse events from a simulation, run or threshold that these are known not to cover."""
+        plan, runs, max_far = (self.origin.get(key) for key in (PLAN, RUNS, MAX_FAR))
         for event in events:
-            if own and event.origin.get(PLAN, own) != own:
+            if plan and event.origin.get(PLAN, plan) != plan:
                 raise InputError(
                     f"{event.place}: was simulated with {event.origin[PLAN]}, but {self.place} "
-                    f"with {own}; use the injections of the same simulation"
+                    f"with {plan}; use the injections of the same simulation"
                 )
+            if runs and (run := run_of(event.name)) and run not in runs.split():
+                raise InputError(
+                    f"{event.place}: is from {run}, but {self.place} covers only {runs}; add that "
+                    "run's injections, or leave its events out"
+                )
+            if max_far and event.origin.get(MAX_FAR, max_far) != max_far:
+                raise InputError(
+                    f"{event.place}: was selected below {event.origin[MAX_FAR]} false alarms a "
+                    f"year, but {self.place} below {max_far}; use one threshold for both"
+                )
+
+    def runs_without(self, events: Catalog) -> list[str]:
+        """Runs whose time counts although no event is from them, if every event has a date."""
+        present = {run_of(name) for name in events.names}
+        return (
+            []
+            if None in present
+            else [r for r in self.origin.get(RUNS, "").split() if r not in present]
+        )
 
     def coverage(self, cosmology: Cosmology) -> Limits:
         """The range of source-frame masses and redshifts that these injections probe."""
@@ -84,3 +106,43 @@ class Injections:
     def digest(self) -> str:
         totals = f"{self.log_exposure:.6f} {self.samples.log_prior.mean():.3f}"
         return hashlib.sha256(f"{self.samples.digest()} {totals}".encode()).hexdigest()
+
+
+def combined(sets: Sequence[Injections]) -> Injections:
+    """Separate runs as one set, whose expected detections are the sum of theirs."""
+    if len(sets) == 1:
+        return sets[0]
+    seen: dict[str, Injections] = {}
+    for part in sets:
+        for key in (part.digest(), *part.origin.get(RUNS, "").split()):
+            if key in seen:
+                raise InputError(
+                    f"{part.place}: covers the same observing time as {seen[key].place}"
+                )
+            seen[key] = part
+    generated, years = (
+        sum(getattr(part, n) for part in sets) for n in ("total_generated", "analysis_time")
+    )
+    full = all(part.samples.spins.keys() >= set(COMPONENT_SPINS) for part in sets)
+    names = COMPONENT_SPINS if full else ("chi_eff",) if all(p.samples.spins for p in sets) else ()
+    parts = [
+        replace(
+            part.samples,
+            log_prior=part.samples.log_prior + float(np.log(years / generated) - part.log_exposure),
+            spins=part.samples.spin_columns(names, part.place),
+        )
+        for part in sets
+    ]
+    origin = {
+        "path": " + ".join(part.place for part in sets),
+        "parts": json.dumps([dict(part.origin) for part in sets]),
+    }
+    if all(RUNS in part.origin for part in sets):
+        origin[RUNS] = " ".join(part.origin[RUNS] for part in sets)
+    thresholds = {part.origin[MAX_FAR] for part in sets if MAX_FAR in part.origin}
+    if len(thresholds) > 1:
+        raise InputError(f"{origin['path']}: were found at different false-alarm rates")
+    origin |= {MAX_FAR: thresholds.pop()} if thresholds else {}
+    reaches = [part.max_distance for part in sets if part.max_distance]
+    farthest = min(reaches) if len(reaches) == len(sets) else None
+    return Injections(Samples.joined(parts), generated, years, farthest, origin)

@@ -8,7 +8,7 @@ import h5netcdf
 import numpy as np
 
 from bhpop.runtime.errors import unknown
-from bhpop.runtime.formats import check_stamp, reading, stamp
+from bhpop.runtime.formats import buffered, check_stamp, reading, stamp
 
 QUANTILES = {"q05": 0.05, "median": 0.5, "q95": 0.95}
 Columns = Mapping[str, np.ndarray]
@@ -34,13 +34,21 @@ class Posterior:
             raise unknown("parameter", name, self.draws)
         return self.draws[name]
 
+    def spread_rows(self, count: int) -> np.ndarray:
+        """At most `count` rows, evenly spaced."""
+        return np.linspace(0, len(self) - 1, min(count, len(self))).astype(int)
+
+    def spread(self, count: int) -> "Posterior":
+        rows = self.spread_rows(count)
+        return Posterior({name: column[rows] for name, column in self.draws.items()})
+
     def quantiles(self) -> dict[str, dict[str, float]]:
         return {name: quantiles(column) for name, column in self.draws.items()}
 
     def write(self, path: Path) -> None:
         """netCDF4 in the layout that ArviZ opens."""
         shape = {"chain": self.chains, "draw": len(self) // self.chains}
-        with h5netcdf.File(path, "w") as file:
+        with buffered(path) as buffer, h5netcdf.File(buffer, "w") as file:
             file.attrs.update(stamp("posterior"))
             for title, columns in (("posterior", self.draws), ("sample_stats", self.stats)):
                 if not columns:

@@ -1,17 +1,18 @@
 """bhpop's own HDF5 files of events and injections."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 
 import h5py
 import numpy as np
 
-from bhpop.catalogs.events import MAX_EVENTS, MAX_SAMPLES, Catalog, Event
+from bhpop.catalogs.events import MAX_EVENTS, Catalog, Event
 from bhpop.catalogs.injections import MAX_INJECTIONS, PLAN, Injections
 from bhpop.catalogs.samples import COLUMNS, Samples
 from bhpop.populations.binaries import SPIN_RANGES
 from bhpop.runtime.errors import InputError
-from bhpop.runtime.formats import check_stamp, provenance, stamp
+from bhpop.runtime.formats import buffered, check_stamp, provenance, stamp
 
 
 def require_size(dataset: h5py.Dataset, limit: int, path: Path) -> None:
@@ -19,8 +20,22 @@ def require_size(dataset: h5py.Dataset, limit: int, path: Path) -> None:
         raise InputError(f"{path}: has {dataset.size:,} rows; the limit is {limit:,}")
 
 
-def _plan(entries: Mapping[str, str]) -> dict[str, str]:
-    return {PLAN: str(entries[PLAN])} if PLAN in entries else {}
+def _origin(entries: Mapping[str, str]) -> dict[str, str]:
+    """What was recorded of the data's first source. The file that holds them now is their path."""
+    recorded = {
+        str(key): str(value) for key, value in json.loads(entries.get("origin", "{}")).items()
+    }
+    return recorded | ({PLAN: str(entries[PLAN])} if PLAN in entries else {})
+
+
+def _recorded(origin: Mapping[str, str]) -> dict[str, str]:
+    first = (
+        {"released_file": Path(origin["path"]).name, "released_sha256": origin["sha256"]}
+        if "sha256" in origin
+        else {}
+    )
+    kept = {key: value for key, value in origin.items() if key not in ("path", "sha256", "parts")}
+    return {"origin": json.dumps(first | kept)}
 
 
 def _write_samples(group: h5py.Group, samples: Samples) -> None:
@@ -40,26 +55,29 @@ def _read_samples(group: h5py.Group, limit: int, path: Path) -> Samples:
 
 
 def write_events(path: Path, catalog: Catalog) -> None:
-    with h5py.File(path, "w") as file:
-        file.attrs.update(stamp("events") | _plan(catalog.events[0].origin))
+    with buffered(path) as buffer, h5py.File(buffer, "w") as file:
+        file.attrs.update(stamp("events"))
         file["names"] = np.array(catalog.names, h5py.string_dtype())
         for index, event in enumerate(catalog):
-            _write_samples(file.create_group(f"events/{index}"), event.samples)
+            group = file.create_group(f"events/{index}")
+            group.attrs.update(_recorded(event.origin))
+            _write_samples(group, event.samples)
 
 
-def read_stored_events(file: h5py.File, path: Path) -> list[Event]:
+def read_stored_events(file: h5py.File, path: Path, room: int) -> list[Event]:
     check_stamp(file.attrs, "events", path)
     require_size(file["names"], MAX_EVENTS, path)
-    origin, events, room = provenance(path) | _plan(file.attrs), [], MAX_SAMPLES
+    origin, events = provenance(path) | _origin(file.attrs), []
     for index, name in enumerate(file["names"].asstr()[()]):
-        events.append(Event(name, _read_samples(file[f"events/{index}"], room, path), origin))
+        group = file[f"events/{index}"]
+        events.append(Event(name, _read_samples(group, room, path), _origin(group.attrs) | origin))
         room -= len(events[-1].samples)
     return events
 
 
 def write_injections(path: Path, injections: Injections) -> None:
-    with h5py.File(path, "w") as file:
-        file.attrs.update(stamp("injections") | _plan(injections.origin))
+    with buffered(path) as buffer, h5py.File(buffer, "w") as file:
+        file.attrs.update(stamp("injections") | _recorded(injections.origin))
         file.attrs["total_generated"] = injections.total_generated
         file.attrs["analysis_time"] = injections.analysis_time
         if injections.max_distance is not None:
@@ -74,5 +92,5 @@ def read_stored_injections(file: h5py.File, path: Path) -> Injections:
         float(file.attrs["total_generated"]),
         float(file.attrs["analysis_time"]),
         float(file.attrs["max_distance"]) if "max_distance" in file.attrs else None,
-        provenance(path) | _plan(file.attrs),
+        _origin(file.attrs) | provenance(path),
     )

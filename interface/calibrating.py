@@ -10,7 +10,7 @@ from bhpop.catalogs.gwosc_table import read_snrs
 from bhpop.catalogs.injections import Injections
 from bhpop.populations.cosmology import choose_cosmology
 from bhpop.reports.text import TextTable, calibration_table
-from bhpop.result import Result
+from bhpop.result import Result, late_report
 from bhpop.runtime.errors import InputError
 from bhpop.runtime.formats import provenance
 from bhpop.simulators.calibration import fit_selection
@@ -39,9 +39,7 @@ class Calibration(Result):
         self.detector.write(folder / FILE_NAME)
 
     def _page(self) -> "Page":
-        from bhpop.reports.mock_report import calibration_page
-
-        return calibration_page(self.detector, self.info)
+        return late_report("mock").calibration_page(self.detector, self.info)
 
 
 def detector(name: str | Path | Detector, *, range_factor: float = 1.0) -> Detector:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from bhpop.fitting import Fit, read_fit_summary
 from bhpop.reports.text import TextTable, comparison_table
-from bhpop.result import Result
+from bhpop.result import Result, late_report
 from bhpop.studies.comparison import bayes_factors
 
 if TYPE_CHECKING:
@@ -30,9 +30,7 @@ class Comparison(Result):
         return self._page().plots[0].figure
 
     def _page(self) -> "Page":
-        from bhpop.reports.fit_report import comparison_page
-
-        return comparison_page(self.info["bayes_factors"], self._spectra)
+        return late_report("fit").comparison_page(self.info["bayes_factors"], self._spectra)
 
 
 def compare(*fits: Fit | str | Path) -> Comparison:

@@ -8,6 +8,7 @@ import numpy as np
 
 from bhpop.catalogs.posterior import Posterior
 from bhpop.fitting import POSTERIOR, Fit, fit
+from bhpop.populations.registry import BUILT_IN
 from bhpop.reports.mock_report import demo_page, routes_table
 from bhpop.reports.page import Page
 from bhpop.reports.text import TextTable
@@ -16,9 +17,10 @@ from bhpop.sbi_runs.training import train_estimator
 from bhpop.simulating import Simulation, simulate
 from bhpop.simulators.detector import find_detector
 from bhpop.studies.derived import Derived
-from bhpop.studies.two_routes import agreement, bump_model
+from bhpop.studies.two_routes import agreement
 
-N_EVENTS = 100
+N_EVENTS, MINUTES = 100, 2.0
+BUMP = ("m_tr", "dm_max", "sigma")
 
 
 @dataclass(repr=False)
@@ -51,17 +53,18 @@ class Demonstration(Result):
         )
 
 
-def demo(*, catalogs: int = 80_000, seed: int = 0) -> Demonstration:
+def demo(*, catalogs: int = 12_000, seed: int = 0) -> Demonstration:
     """Simulate 100 events and infer the bump both ways, training on `catalogs` simulations."""
-    model, detector = bump_model(), find_detector("o3")
+    model, detector = BUILT_IN["progenitor"], find_detector("o3")
+    model = model.with_priors(**{n: model.typical(n) for n in model.parameters if n not in BUMP})
     simulation = simulate(model, detector=detector, n_events=N_EVENTS, seed=seed)
     exact = fit(model, simulation.events, simulation.injections, seed=seed)
-    estimator = train_estimator(model, detector, N_EVENTS, catalogs, seed + 1)
+    estimator = train_estimator(model, detector, (N_EVENTS, N_EVENTS), MINUTES, catalogs, seed)
     neural = estimator.posterior(simulation.events, seed=seed)
     info = simulation.info | {
         "exact": exact.info["parameters"],
         "neural": neural.quantiles(),
-        "agreement": {n: a._asdict() for n, a in agreement(exact.posterior, neural).items()},
+        "agreement": agreement(exact.posterior, neural),
         "settings": {"catalogs": catalogs, "seed": seed},
     }
     return Demonstration(simulation, exact, neural, info)

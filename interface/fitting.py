@@ -9,21 +9,22 @@ import numpy as np
 from bhpop.catalogs.events import Catalog
 from bhpop.catalogs.injections import Injections
 from bhpop.catalogs.posterior import Posterior
+from bhpop.catalogs.rereading import describe_data, reread_events, reread_injections
+from bhpop.catalogs.summary_file import write_popsummary
 from bhpop.likelihood.exact import Likelihood
-from bhpop.likelihood.fitting import fit_exactly
+from bhpop.likelihood.fitting import ExactFit, fit_exactly
 from bhpop.populations import registry
 from bhpop.populations.model import Model
-from bhpop.reports.text import TextTable, parameter_table
-from bhpop.result import Result
+from bhpop.reports.text import DERIVED_UNITS, TextTable, parameter_table
+from bhpop.result import Result, late_report
 from bhpop.runtime.errors import InputError, unknown
 from bhpop.runtime.formats import read_json, reading
 from bhpop.runtime.output import SUMMARY
+from bhpop.runtime.tables import write_table
 from bhpop.studies.derived import Derived
 from bhpop.studies.reweighting import reweighted_events
 
 if TYPE_CHECKING:
-    from types import ModuleType
-
     from matplotlib.figure import Figure
 
     from bhpop.reports.page import Page
@@ -31,24 +32,44 @@ if TYPE_CHECKING:
 POSTERIOR = "posterior.nc"
 
 
-def _figures() -> "ModuleType":
-    """Imported late, so that a fit without a report never loads matplotlib."""
-    from bhpop.reports import fit_report
-
-    return fit_report
-
-
 class Fit(Result, Derived):
     """A posterior, with the curves that follow from it. `fit.posterior["name"]` are its draws."""
 
     kind = "fit"
 
-    def __init__(self, model: Model, posterior: Posterior, info: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        model: Model,
+        posterior: Posterior,
+        info: dict[str, Any],
+        events: Catalog | None = None,
+        injections: Injections | None = None,
+    ) -> None:
         super().__init__(model, posterior)
-        self.info = info
+        self.info, self._events, self._injections = info, events, injections
 
     def summary(self) -> TextTable:
         return parameter_table(self.info)
+
+    def data(
+        self, events: Catalog | None = None, injections: Injections | None = None
+    ) -> tuple[Catalog, Injections]:
+        """The events and injections of this fit: as given, or read again from their files."""
+        record = self.info["data"]
+        if "injections_digest" not in record:
+            raise InputError("these neural draws are uncorrected; infer again with --injections")
+        folder = Path(record.get("working_folder", "."))
+        events = events or self._events or reread_events(record["events"], folder)
+        injections = (
+            injections or self._injections or reread_injections(record["injections"], folder)
+        )
+        for name, part in (("events", events), ("injections", injections)):
+            if part.digest() != record[f"{name}_digest"]:
+                raise InputError(
+                    f"the fit of {self.model.name} was made with other {name} than these"
+                )
+        self._events, self._injections = events, injections
+        return events, injections
 
     def reweighted_events(
         self, events: Catalog, injections: Injections, count: int = 2000, seed: int = 0
@@ -63,31 +84,42 @@ class Fit(Result, Derived):
     def plot_corner(self, parameters: Sequence[str] | None = None) -> "Figure":
         for name in set(parameters or ()) - set(self.posterior.draws):
             raise unknown("parameter", name, self.posterior.draws)
-        return _figures().posterior_figure(self, parameters)
+        return late_report("fit").posterior_figure(self, parameters)
 
     def plot_mass_spectrum(self, redshifts: Sequence[float] | None = None) -> "Figure":
-        return _figures().mass_spectrum_figure(self, redshifts)
+        return late_report("fit").mass_spectrum_figure(self, redshifts)
 
     def plot_mass_ratio(self) -> "Figure":
-        return _figures().mass_ratio_figure(self)
+        return late_report("fit").mass_ratio_figure(self)
 
     def plot_rate(self, split: float = 45.0) -> "Figure":
-        return _figures().rate_figure(self, split)
+        return late_report("fit").rate_figure(self, split)
 
     def plot_mass_percentile(self) -> "Figure":
-        return _figures().percentile_figure(self)
+        return late_report("fit").percentile_figure(self)
 
     def plot_remnant_map(self) -> "Figure":
-        return _figures().remnant_figure(self)
+        return late_report("fit").remnant_figure(self)
 
     def plot_progenitor_function(self) -> "Figure":
-        return _figures().progenitor_figure(self)
+        return late_report("fit").progenitor_figure(self)
 
     def _write(self, folder: Path) -> None:
         self.posterior.write(folder / POSTERIOR)
+        write_table(folder / "posterior.csv", {**self.posterior.draws, **self.posterior.stats})
+        events = self.info["data"]["events"]
+        columns = ("name", "samples", "label", "distance_prior", "path")
+        write_table(
+            folder / "events.csv", {key: [e.get(key, "") for e in events] for key in columns}
+        )
+        units, names = self.info["model"]["units"] | DERIVED_UNITS, [e["name"] for e in events]
+        grids = self.grids() if "rate" in self.posterior.draws else {}
+        write_popsummary(
+            folder / "popsummary.h5", self.posterior, self.model.name, units, names, grids
+        )
 
     def _page(self) -> "Page":
-        return _figures().fit_page(self, self.info)
+        return late_report("fit").fit_page(self, self.info)
 
 
 def fit(
@@ -111,7 +143,11 @@ def fit(
     exact = fit_exactly(likelihood, sampler, effective_draws, max_variance, seed)
     settings = {"sampler": sampler, "effective_draws": effective_draws}
     settings |= {"max_variance": max_variance, "seed": seed}
-    result = Fit(likelihood.model, exact.posterior, {})
+    return exact_result(likelihood, exact, settings)
+
+
+def exact_result(likelihood: Likelihood, exact: ExactFit, settings: dict[str, Any]) -> Fit:
+    result = Fit(likelihood.model, exact.posterior, {}, likelihood.events, likelihood.injections)
     result.info = {
         "parameters": exact.posterior.quantiles(),
         "ess": exact.ess,
@@ -121,12 +157,7 @@ def fit(
         "model": registry.describe(likelihood.model),
         "settings": settings,
         "diagnostics": exact.diagnostics,
-        "data": {
-            "events_digest": events.digest(),
-            "injections_digest": injections.digest(),
-            "injections": dict(injections.origin),
-            "events": [{"name": e.name, "samples": len(e.samples), **e.origin} for e in events],
-        },
+        "data": describe_data(likelihood.events, likelihood.injections),
         "fingerprint": result.fingerprint(),
         "mass_spectrum": result.mass_spectrum().table(),
     }
@@ -143,7 +174,7 @@ def load_fit(folder: str | Path, model: str | Path | Model | None = None) -> Fit
     with reading(Path(folder) / SUMMARY, "a fit's summary"):
         restored = registry.restore(info["model"], model, str(folder))
     result = Fit(restored, Posterior.read(Path(folder) / POSTERIOR), info)
-    if model is not None and not result.reproduces(info["fingerprint"]):
+    if model is not None and "fingerprint" in info and not result.reproduces(info["fingerprint"]):
         raise InputError(
             f"{folder}: {restored.name} no longer gives the spectra that it gave in this fit; pass "
             "the model as it was, or read the draws from posterior.nc"

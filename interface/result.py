@@ -1,13 +1,21 @@
 """What every command returns: a summary to read, and a folder to save."""
 
+import importlib
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from bhpop.reports.text import TextTable
+from bhpop.runtime.formats import write_json
 from bhpop.runtime.output import result_folder
 
 if TYPE_CHECKING:
     from bhpop.reports.page import Page
+
+
+def late_report(subject: str) -> Any:
+    """A module of figures, imported late so that a run without a report never loads matplotlib."""
+    return importlib.import_module(f"bhpop.reports.{subject}_report")
 
 
 class Result:
@@ -40,3 +48,14 @@ class Result:
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+
+@dataclass(repr=False)
+class Study(Result):
+    """`records` holds what was found in each catalog, failed ones included."""
+
+    info: dict[str, Any]
+    records: list[dict[str, Any]]
+
+    def _write(self, folder: Path) -> None:
+        write_json(folder / "catalogs.json", "catalogs", {"catalogs": self.records})

@@ -1,6 +1,5 @@
 """`bhpop.simulate`, and the result that it returns."""
 
-import csv
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,8 +13,9 @@ from bhpop.catalogs.stored import write_events, write_injections
 from bhpop.populations import registry
 from bhpop.populations.model import Model
 from bhpop.reports.text import TextTable, runs_table
-from bhpop.result import Result
+from bhpop.result import Result, late_report
 from bhpop.runtime.compute import random_generator
+from bhpop.runtime.tables import write_table
 from bhpop.simulators.mock_catalog import draw_catalog
 from bhpop.simulators.plans import PlanChoice, make_plan
 from bhpop.simulators.stages import STAGES, Stages
@@ -49,14 +49,10 @@ class Simulation(Result):
     def _write(self, folder: Path) -> None:
         write_events(folder / "events.h5", self.events)
         write_injections(folder / "injections.h5", self.injections)
-        with (folder / "sources.csv").open("w", newline="", encoding="utf-8") as file:
-            rows = zip(*(column.tolist() for column in self.sources.values()), strict=True)
-            csv.writer(file).writerows([list(self.sources), *rows])
+        write_table(folder / "sources.csv", self.sources)
 
     def _page(self) -> "Page":
-        from bhpop.reports.mock_report import simulation_page
-
-        return simulation_page(self.sources, self.info)
+        return late_report("mock").simulation_page(self.sources, self.info)
 
 
 def simulate(

@@ -5,16 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from bhpop.catalogs.weights import capped, effective_size, log_unit_normal, relative_weights
-from bhpop.likelihood.exact import Evaluation, Likelihood
-from bhpop.likelihood.proposal import Proposal
-from bhpop.likelihood.subset import Subsets
-from bhpop.populations.parts import Draws
-from bhpop.runtime.errors import FitError, MonteCarloError
+from bhpop.likelihood.exact import Evaluation
+from bhpop.likelihood.proposal import Distribution, Proposal
+from bhpop.likelihood.target import Target
+from bhpop.runtime.errors import FitError
 from bhpop.runtime.progress import progress_bar
 
 MAX_ROUNDS = 80
 POOLED_ROUNDS = 4
-PILOT_DRAWS = 16
+PILOT_DRAWS, TYPICAL_DRAWS = 16, 512
 HOT_POWER, HOT_SHARE = 0.55, 0.35
 
 
@@ -22,7 +21,7 @@ HOT_POWER, HOT_SHARE = 0.55, 0.35
 class Round:
     """Independent draws of unit-normal scores, with their cheap ln L."""
 
-    proposal: Proposal
+    proposal: Distribution
     scores: np.ndarray
     log_likelihood: np.ndarray
 
@@ -34,7 +33,7 @@ def cut(evaluation: Evaluation, max_variance: float) -> np.ndarray:
 def pooled(rounds: list[Round]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Scores, ln(prior/proposal) and ln L, as one sample from the average of the proposals."""
     scores = np.vstack([past.scores for past in rounds])
-    counts: dict[int, tuple[Proposal, int]] = {}
+    counts: dict[int, tuple[Distribution, int]] = {}
     for past in rounds:
         earlier = counts.get(id(past.proposal), (past.proposal, 0))[1]
         counts[id(past.proposal)] = (past.proposal, earlier + len(past.scores))
@@ -44,16 +43,28 @@ def pooled(rounds: list[Round]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 class Search:
-    """A proposal and a cheap likelihood that follow the posterior together."""
+    """A proposal and a cheap likelihood that follow the posterior together.
 
-    def __init__(self, likelihood: Likelihood, max_variance: float, rng: np.random.Generator):
-        self.likelihood, self.max_variance, self.rng = likelihood, max_variance, rng
-        self.values = likelihood.model.prior_map.values
-        self.proposal = Proposal.standard(likelihood.model.prior_map.dimensions)
+    With a `start` that already covers the posterior, tempering begins there and not at the prior.
+    """
+
+    def __init__(
+        self,
+        target: Target,
+        max_variance: float,
+        rng: np.random.Generator,
+        start: Distribution | None = None,
+    ) -> None:
+        self.target, self.max_variance, self.rng, self.start = target, max_variance, rng, start
+        model = target.model
+        self.values = model.prior_map.values
+        self.proposal: Distribution = start or Proposal.standard(model.prior_map.dimensions)
         self.rounds: list[Round] = []
-        self.subsets = Subsets(likelihood)
-        self.cheap = self.subsets.around(likelihood.model.draw_prior(PILOT_DRAWS, rng), rng)
-        self._temper()
+        if start is None:
+            target.focus(model.draw_prior(PILOT_DRAWS, rng), rng)
+        else:
+            self.typical = start.draw(TYPICAL_DRAWS, rng)
+            self.refresh()
 
     @property
     def calls(self) -> int:
@@ -61,7 +72,7 @@ class Search:
 
     def draw(self, count: int) -> Round:
         scores = self.proposal.draw(count, self.rng)
-        log_likelihood = cut(self.cheap(self.values(scores)), self.max_variance)
+        log_likelihood = cut(self.target.cheap(self.values(scores)), self.max_variance)
         self.rounds.append(Round(self.proposal, scores, log_likelihood))
         return self.rounds[-1]
 
@@ -75,20 +86,28 @@ class Search:
         weights, hotter = weights / weights.sum(), hotter / hotter.sum()
         blend = (1 - HOT_SHARE) * weights + HOT_SHARE * hotter
         self.proposal = Proposal.fit(scores, blend, self.rng)
-        self.typical = scores[self.rng.choice(len(scores), 512, p=weights)]
+        self.typical = scores[self.rng.choice(len(scores), TYPICAL_DRAWS, p=weights)]
 
     def refresh(self) -> None:
         """Pick the cheap likelihood's points anew, around the latest typical draws."""
-        self.cheap = self.subsets.around(self.values(self.typical[:PILOT_DRAWS]), self.rng)
+        self.target.focus(self.values(self.typical[:PILOT_DRAWS]), self.rng)
 
-    def _temper(self) -> None:
-        model = self.likelihood.model
-        batch = 128 * int(np.clip(model.prior_map.dimensions + 4, 8, 40))
+    def _bridge(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The latest draws, as `pooled` gives them but with `start` in the place of the prior."""
+        scores, log_ratio, log_likelihood = pooled(self.rounds[-POOLED_ROUNDS:])
+        if self.start is None:
+            return scores, log_ratio, log_likelihood
+        head_start = self.start.log_density(scores) - log_unit_normal(scores)
+        return scores, log_ratio + head_start, log_likelihood - head_start
+
+    def temper(self) -> "Search":
+        model, warm = self.target.model, self.start is not None
+        batch = 128 * int(np.clip(model.prior_map.dimensions + 4, 8, 40) / (3.5 if warm else 1))
         self._find_support(batch)
         power, refreshed_at, settled = 0.0, 0.0, 0
         with progress_bar("Finding the posterior", None, "rounds") as bar:
             for _ in range(MAX_ROUNDS):
-                scores, log_ratio, log_likelihood = pooled(self.rounds[-POOLED_ROUNDS:])
+                scores, log_ratio, log_likelihood = self._bridge()
                 if not np.isfinite(log_likelihood).any():
                     break
                 power = _next_power(log_ratio, log_likelihood, power, batch / 5)
@@ -97,12 +116,12 @@ class Search:
                 self.refit(scores, log_ratio, power * log_likelihood, 2 if enough else batch // 8)
                 if power > 6 * refreshed_at or refreshed_at < power == 1:
                     if power == 1:
-                        self.likelihood.resolve(self.values(self.typical))
+                        self.target.resolve(self.values(self.typical))
                     self.refresh()
                     refreshed_at = power
                 settled += power == 1 and enough
-                if settled >= (3 if effective > 0.2 * len(scores) else 6):
-                    return
+                if settled >= (1 if warm else 3 if effective > 0.2 * len(scores) else 6):
+                    return self
                 self.draw(batch)
                 bar.update()
         raise FitError(
@@ -112,15 +131,15 @@ class Search:
 
     def _find_support(self, batch: int) -> None:
         """Draw from the prior until enough draws have any likelihood to shape a proposal."""
-        model, found = self.likelihood.model, []
+        model, found = self.target.model, []
         for _ in range(12):
             found.append(self.draw(batch))
             scores, _, log_likelihood = pooled(found)
             if np.isfinite(log_likelihood).sum() > 2 * model.prior_map.dimensions + 2:
                 self.rounds = [Round(self.proposal, scores, log_likelihood)]
                 return
-            self.cheap = self.subsets.around(model.draw_prior(4 * PILOT_DRAWS, self.rng), self.rng)
-        raise _why_nothing_fits(self.likelihood, model.draw_prior(512, self.rng), self.max_variance)
+            self.target.focus(model.draw_prior(4 * PILOT_DRAWS, self.rng), self.rng)
+        raise self.target.why_nothing_fits(model.draw_prior(512, self.rng), self.max_variance)
 
 
 def _next_power(
@@ -132,25 +151,3 @@ def _next_power(
         if effective_size(relative_weights(log_ratio + candidate * log_likelihood)) >= wanted:
             break
     return float(candidate)
-
-
-def _why_nothing_fits(likelihood: Likelihood, draws: Draws, max_variance: float) -> FitError:
-    evaluation, name = likelihood.full(draws), likelihood.model.name
-    supported = evaluation.event_log_likelihood > -np.inf
-    rarest = int(supported.sum(axis=0).argmin())
-    if not supported.all(axis=1).any():
-        how = "almost no" if supported[:, rarest].any() else "no"
-        return FitError(
-            f"{likelihood.events.events[rarest].place}: has {how} support under {name}; "
-            "widen the priors, or leave it out with --exclude"
-        )
-    if np.isfinite(max_variance) and np.isfinite(evaluation.log_likelihood).any():
-        return MonteCarloError(
-            f"almost none of the prior has a variance of ln L below {max_variance:g}; "
-            "use more posterior samples or more injections"
-        )
-    return MonteCarloError(
-        f"{likelihood.injections.place}: too few injections: {name} needs more than "
-        f"{4 * len(likelihood.events)} effective ones and has at most "
-        f"{evaluation.effective_injections.max():.0f}; use more injections"
-    )

@@ -12,7 +12,7 @@ from bhpop.catalogs.injections import Injections
 from bhpop.likelihood.points import Points, pack, prepare
 from bhpop.likelihood.sums import EMPTY, Sums, combine, sums_of_draws, value_and_gradient
 from bhpop.populations.model import Model
-from bhpop.populations.parts import Draws
+from bhpop.populations.parts import Draws, draw_count
 from bhpop.populations.population import CHUNK_DRAWS, Population
 from bhpop.populations.validation import check_model, explain_invalid
 from bhpop.runtime.compute import Precision, in_batches, keep_compilations, using
@@ -30,6 +30,12 @@ class Evaluation(NamedTuple):
     effective_injections: np.ndarray
     log_detections: np.ndarray  # ln(expected detections), in the model's own normalisation
     event_log_likelihood: np.ndarray  # (draws, events), each with its share of the selection term
+
+    @classmethod
+    def bare(cls, log_likelihood: np.ndarray, variance: np.ndarray) -> "Evaluation":
+        """For a likelihood that has no one set of events and injections to report on."""
+        nothing = np.empty((len(log_likelihood), 0))
+        return cls(log_likelihood, variance, nothing, nothing, nothing, nothing)
 
 
 class Evaluator:
@@ -50,7 +56,7 @@ class Evaluator:
         with using(precision):
             self.blocks = jax.device_put(blocks)
         terms = 2**22 if jax.default_backend() == "cpu" else 2**27
-        self.batch = int(np.clip(2 ** int(np.log2(terms / blocks.log_weight.size + 1)), 2, 128))
+        self.batch = int(np.clip(2 ** int(np.log2(terms / blocks.log_weight.size + 1)), 2, 64))
         self.offset = float((points.log_scale[:-1] - points.log_scale[-1]).sum())
 
     def __call__(self, draws: Draws) -> Evaluation:
@@ -88,7 +94,7 @@ class Likelihood:
     ) -> None:
         if precision not in ("single", "double"):
             raise unknown("precision", precision, ("single", "double"))
-        injections.require_same_plan(events)
+        injections.require_cover(events)
         keep_compilations()
         self.model = model.with_default_redshift(injections.default_redshift(model.cosmology))
         self.events, self.injections, self.precision = events, injections, precision
@@ -105,7 +111,7 @@ class Likelihood:
     def shares(self, draws: Draws, population: Population) -> Iterator[np.ndarray]:
         """Each point's share of its sum, as (draws, points), for a few draws at a time."""
         points = self.points
-        for start in range(0, len(next(iter(draws.values()))), CHUNK_DRAWS):
+        for start in range(0, draw_count(draws), CHUNK_DRAWS):
             some = {name: column[start : start + CHUNK_DRAWS] for name, column in draws.items()}
             terms = population.tabulate(points.columns, some)
             if not terms.max() < np.inf:

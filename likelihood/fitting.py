@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from bhpop.catalogs.posterior import Posterior
+from bhpop.likelihood.adaptation import Search
 from bhpop.likelihood.exact import Likelihood
 from bhpop.likelihood.importance import Sampled, importance_sample
 from bhpop.likelihood.nuts import nuts_sample
+from bhpop.likelihood.proposal import Distribution
+from bhpop.likelihood.target import CatalogTarget
 from bhpop.populations.marginals import marginals, rate_redshift
 from bhpop.runtime.compute import random_generator, warming_up
 from bhpop.runtime.errors import (
@@ -38,8 +41,14 @@ def fit_exactly(
     effective_draws: int = 2000,
     max_variance: float | None = None,
     seed: int | np.random.Generator = 0,
+    proposal: Distribution | None = None,
+    noise_allowed: bool = False,
 ) -> ExactFit:
-    """Raises `FitError` rather than return draws that cannot be trusted."""
+    """Raises `FitError` rather than return draws that cannot be trusted.
+
+    A `proposal` that is known to follow the posterior spares the search for one. With
+    `noise_allowed`, Monte Carlo error is only measured, and the caller must report it.
+    """
     if sampler not in SAMPLERS:
         raise unknown("sampler", sampler, SAMPLERS)
     require_count("the number of effective draws", effective_draws, 100, 200_000)
@@ -60,8 +69,8 @@ def fit_exactly(
         elif sampler == "nuts":
             sampled = nuts_sample(likelihood, effective_draws, rng)
         else:
-            sampled = importance_sample(likelihood, effective_draws, np.inf, rng)
-    monte_carlo = _judge_monte_carlo_error(likelihood, sampled)
+            sampled = _sample(likelihood, effective_draws, np.inf, rng, proposal)
+    monte_carlo = judge_monte_carlo_error(likelihood, sampled, noise_allowed)
     inside = likelihood.points.sizes / likelihood.points.drawn
     beyond = [
         name for name, share in zip(likelihood.events.names, inside, strict=False) if share < 0.2
@@ -77,16 +86,28 @@ def fit_exactly(
             **extras,
             "monte_carlo": monte_carlo,
             "mostly_beyond_limits": beyond,
+            "runs_without_events": likelihood.injections.runs_without(likelihood.events),
         },
     )
+
+
+def _sample(
+    likelihood: Likelihood,
+    effective_draws: int,
+    max_variance: float,
+    rng: np.random.Generator,
+    proposal: Distribution | None = None,
+) -> Sampled:
+    search = Search(CatalogTarget(likelihood), max_variance, rng, proposal)
+    return importance_sample(search if proposal else search.temper(), effective_draws)
 
 
 def _sample_with_cut(
     likelihood: Likelihood, effective_draws: int, max_variance: float, rng: np.random.Generator
 ) -> tuple[Sampled, dict[str, Any]]:
     """The cut posterior, and how it differs from a short run without the cut."""
-    sampled = importance_sample(likelihood, effective_draws, max_variance, rng)
-    uncut = importance_sample(likelihood, 500, np.inf, rng)
+    sampled = _sample(likelihood, effective_draws, max_variance, rng)
+    uncut = _sample(likelihood, 500, np.inf, rng)
     removed = float(np.mean(uncut.evaluation.variance[uncut.rows] > max_variance))
     draws = likelihood.model.prior_map.values(uncut.scores[uncut.rows])
     before = Posterior({name: draws[name] for name in likelihood.model.free_parameters})
@@ -94,14 +115,16 @@ def _sample_with_cut(
     return sampled, {"variance_cut": report}
 
 
-def _judge_monte_carlo_error(likelihood: Likelihood, sampled: Sampled) -> dict[str, Any]:
+def judge_monte_carlo_error(
+    likelihood: Likelihood, sampled: Sampled, noise_allowed: bool = False
+) -> dict[str, Any]:
     evaluation, rows, names = sampled.evaluation, sampled.rows, likelihood.events.names
     variance = evaluation.variance[rows]
     injections = evaluation.effective_injections[rows]
     samples = np.median(evaluation.effective_samples[rows], axis=0)
     from_injections = len(names) ** 2 / injections
     noisy = variance > VARIANCE_LIMIT
-    if noisy.mean() > NOISY_SHARE_LIMIT:
+    if noisy.mean() > NOISY_SHARE_LIMIT and not noise_allowed:
         share = np.mean(from_injections[noisy] / variance[noisy])
         raise MonteCarloError(
             f"the fit is dominated by Monte Carlo error: {noisy.mean():.0%} of the posterior has a "
@@ -123,7 +146,6 @@ def _posterior(likelihood: Likelihood, sampled: Sampled, rng: np.random.Generato
     distinct, repeats = np.unique(rows, return_inverse=True)
     values = model.prior_map.values(sampled.scores[distinct])
     totals = marginals(likelihood.full.population, values, rate_redshift(model.limits))
-    draws = {name: values[name] for name in model.free_parameters} | model.derive(values)
     # Under a 1/R prior the expected number of detections is a Gamma(N, 1) draw.
     log_scale = np.log(rng.gamma(len(likelihood.events), size=len(rows)))
     log_scale -= evaluation.log_detections[rows]
@@ -137,5 +159,5 @@ def _posterior(likelihood: Likelihood, sampled: Sampled, rng: np.random.Generato
         "effective_injections": evaluation.effective_injections[rows],
         "fewest_effective_samples": evaluation.effective_samples[rows].min(axis=1),
     }
-    draws = {name: column[repeats] for name, column in draws.items() if np.ptp(column)}
+    draws = {name: column[repeats] for name, column in model.reported(values).items()}
     return Posterior(draws | rates, stats, sampled.chains)

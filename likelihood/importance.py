@@ -6,6 +6,7 @@ result is exact however poor the cheap likelihood is; that only costs time.
 """
 
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,8 @@ from bhpop.catalogs.weights import (
     weighted_quantiles,
 )
 from bhpop.likelihood.adaptation import Round, Search, cut, pooled
-from bhpop.likelihood.exact import Evaluation, Likelihood
+from bhpop.likelihood.exact import Evaluation
+from bhpop.populations.model import Model
 from bhpop.runtime.errors import FitError
 from bhpop.runtime.progress import progress_bar
 
@@ -46,19 +48,17 @@ class Sampled:
     diagnostics: dict[str, Any] = field(default_factory=dict)
 
 
-def importance_sample(
-    likelihood: Likelihood, effective_draws: int, max_variance: float, rng: np.random.Generator
-) -> Sampled:
-    search = Search(likelihood, max_variance, rng)
+def importance_sample(search: Search, effective_draws: int) -> Sampled:
     best = 0.0
     for _ in range(MAX_ATTEMPTS):
-        sampled = _exact_phase(search, _cheap_phase(search, effective_draws), effective_draws)
+        rounds = _cheap_phase(search, effective_draws)
+        sampled = _exact_phase(search, rounds, effective_draws, int(1.15 * effective_draws))
         if sampled.ess >= effective_draws:
             return sampled
         best = max(best, sampled.ess)
         if sampled.ess > 20:
             search.typical = sampled.scores[sampled.rows]
-        search.subsets.grow()
+        search.target.grow()
         search.refresh()
     raise FitError(
         f"the fit did not converge: {best:.0f} effective draws of the {effective_draws} wanted; "
@@ -66,10 +66,16 @@ def importance_sample(
     )
 
 
+def quick_sample(search: Search, picks: int) -> Sampled:
+    """With about `picks` full calls: enough for the evidence, but not for precise quantiles."""
+    sampled = _exact_phase(search, [search.draw(4 * picks)], picks // 3, picks)
+    return sampled if sampled.ess >= picks // 4 else importance_sample(search, picks // 2)
+
+
 def _cheap_phase(search: Search, wanted: int) -> list[Round]:
     """Draws from one fixed proposal, enough for `wanted` effective ones and precise quantiles."""
     rounds: list[Round] = []
-    count, refits, limit = max(5 * wanted, 2048), 0, max(MAX_CHEAP_PER_DRAW * wanted, 20_000)
+    count, refits, limit = 5 * wanted, 0, max(MAX_CHEAP_PER_DRAW * wanted, 20_000)
     with progress_bar("Sampling", None, "draws") as bar:
         while True:
             rounds.append(search.draw(count))
@@ -94,14 +100,14 @@ def _cheap_phase(search: Search, wanted: int) -> list[Round]:
                 rounds, refits, count = [], refits + 1, len(rounds[0].scores)
 
 
-def _exact_phase(search: Search, rounds: list[Round], wanted: int) -> Sampled:
-    likelihood, rng = search.likelihood, search.rng
+def _exact_phase(search: Search, rounds: list[Round], wanted: int, wave: int) -> Sampled:
+    target, rng = search.target, search.rng
     scores, log_ratio, log_cheap = pooled(rounds)
     weights = relative_weights(log_ratio + log_cheap) + 1e-300
     values = search.values(scores)
-    order = _balancing_order([values[name] for name in likelihood.model.free_parameters], weights)
+    order = _balancing_order([values[name] for name in target.model.free_parameters], weights)
     chance = (1 - UNIFORM_SHARE) * weights / weights.sum() + UNIFORM_SHARE / len(weights)
-    counts, picks, wave = np.zeros(len(scores), int), 0, int(1.15 * wanted)
+    counts, picks = np.zeros(len(scores), int), 0
     done, evaluations = np.empty(0, int), []
     with progress_bar("Exact likelihood", wanted, "effective draws") as bar:
         for _ in range(MAX_WAVES):
@@ -109,7 +115,7 @@ def _exact_phase(search: Search, rounds: list[Round], wanted: int) -> Sampled:
             picks += wave
             fresh = np.setdiff1d(np.flatnonzero(counts), done)
             for part in np.array_split(fresh, len(fresh) // 1024 + 1) if len(fresh) else []:
-                evaluations.append(likelihood.full(search.values(scores[part])))
+                evaluations.append(target.full(search.values(scores[part])))
                 bar.update(min(len(part), wanted - bar.n))
             done = np.append(done, fresh)
             evaluation = Evaluation(*map(np.concatenate, zip(*evaluations, strict=True)))
@@ -123,12 +129,12 @@ def _exact_phase(search: Search, rounds: list[Round], wanted: int) -> Sampled:
             ess = effective_size(repeats.astype(float))
             if ess >= wanted or ess < wanted / 5:
                 break
-            wave = int(picks * max(1.05 * wanted / ess - 1, 0.05))
+            wave = int(picks * max(1.05 * wanted / ess - 1, 0.05)) + 8
     ratios = relative_weights(log_ratios)
     mean = exact.sum() / picks
     variance = 1 / effective_size(weights) - 1 / len(weights)
     variance += counts[done] @ (ratios / mean - 1) ** 2 / picks**2
-    log_evidence = log_ratios.max() + np.log(mean / len(scores)) - _log_allowed_share(likelihood)
+    log_evidence = log_ratios.max() + np.log(mean / len(scores)) - _log_allowed_share(target.model)
     return Sampled(
         scores[done],
         evaluation,
@@ -150,9 +156,9 @@ def _balancing_order(columns: list[np.ndarray], weights: np.ndarray) -> np.ndarr
     return np.lexsort([columns[-1], *tails])
 
 
-def _log_allowed_share(likelihood: Likelihood) -> float:
+@lru_cache(8)
+def _log_allowed_share(model: Model) -> float:
     """A constraint removes part of the prior; the rest must still integrate to one."""
-    model = likelihood.model
     if model.constraint is None:
         return 0.0
     scores = np.random.default_rng(0).standard_normal((100_000, model.prior_map.dimensions))

@@ -12,6 +12,7 @@ from bhpop.likelihood.exact import Likelihood
 from bhpop.likelihood.importance import Sampled
 from bhpop.likelihood.points import Blocks
 from bhpop.likelihood.sums import log_likelihood
+from bhpop.likelihood.target import CatalogTarget
 from bhpop.populations.numerics import Array
 from bhpop.runtime.compute import threaded, using
 from bhpop.runtime.errors import FitError, ModelError
@@ -26,7 +27,7 @@ def nuts_sample(likelihood: Likelihood, effective_draws: int, rng: np.random.Gen
     """Chains run on the priors' unit-normal scores until every parameter has converged."""
     model = likelihood.model
     # A few seconds of adaptation replace the long warm-up that finds the mass matrix.
-    typical = Search(likelihood, np.inf, rng).typical
+    typical = Search(CatalogTarget(likelihood), np.inf, rng).temper().typical
     if edge := find_hard_edge(likelihood, typical):
         raise ModelError(
             f"NUTS cannot sample {model.name}: {edge} moves a hard edge across the samples, which "

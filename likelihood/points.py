@@ -40,6 +40,14 @@ class Points:
     def owners(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
+    def selection(self) -> "Points":
+        """The injections' sum alone."""
+        rows = slice(self.starts[-1], None)
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return Points(
+            columns, self.log_weight[rows], self.sizes[-1:], self.log_scale[-1:], self.drawn[-1:]
+        )
+
 
 class Blocks(NamedTuple):
     """`Points` as equal blocks, each within one sum. Padding has zero weight."""
@@ -52,17 +60,24 @@ class Blocks(NamedTuple):
     inverse_drawn: Array
 
 
+def terms(
+    model: Model, samples: Samples, place: str
+) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
+    """The model's columns, ln(weight), and which samples lie within its limits."""
+    source = samples.source_frame(model.cosmology)
+    spins = samples.spin_columns(model.population.spin_columns, place)
+    log_weight = model.cosmology.log_spacetime_volume(source.redshift) - source.log_prior
+    log_weight -= samples.log_isotropic_spins(spins)
+    columns = binary_columns(dict.fromkeys((*POSITION, *model.population.inputs)), *source[:3])
+    return columns | spins, log_weight, model.limits.contain(*source[:3])
+
+
 def prepare(model: Model, events: Catalog, injections: Injections, precision: Precision) -> Points:
     """Work out everything that does not depend on the parameters."""
     dtype = np.float64 if precision == "double" else np.float32
-    names = dict.fromkeys((*POSITION, *model.population.inputs))
 
-    def terms(samples: Samples, place: str) -> tuple[dict[str, np.ndarray], float]:
-        source = samples.source_frame(model.cosmology)
-        spins = samples.spin_columns(model.population.spin_columns, place)
-        log_weight = model.cosmology.log_spacetime_volume(source.redshift) - source.log_prior
-        log_weight -= samples.log_isotropic_spins(spins)
-        inside = model.limits.contain(*source[:3])
+    def kept(samples: Samples, place: str) -> tuple[dict[str, np.ndarray], float]:
+        columns, log_weight, inside = terms(model, samples, place)
         if not inside.any():
             limits = model.limits
             raise ModelError(
@@ -71,11 +86,11 @@ def prepare(model: Model, events: Catalog, injections: Injections, precision: Pr
             )
         # Centred weights keep their digits in single precision.
         centre = float(log_weight[inside].mean())
-        columns = binary_columns(names, *source[:3]) | spins | {"": log_weight - centre}
+        columns[""] = log_weight - centre
         return {name: column[inside].astype(dtype) for name, column in columns.items()}, centre
 
-    sets = [terms(event.samples, event.place) for event in events]
-    sets.append(terms(injections.samples, injections.place))
+    sets = [kept(event.samples, event.place) for event in events]
+    sets.append(kept(injections.samples, injections.place))
     columns = {name: np.concatenate([c[name] for c, _ in sets]) for name in sets[0][0]}
     counts = np.array([len(event.samples) for event in events])
     return Points(

@@ -1,6 +1,8 @@
 """The sampler's proposal: a Student-t mixture, warped along each axis to follow skew and cliffs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 from scipy.special import ndtr
@@ -9,6 +11,14 @@ from bhpop.catalogs.weights import effective_size, weighted_quantiles
 from bhpop.likelihood.mixture import Mixture
 
 FAR, STEP, TAIL = 1000.0, 0.55, 1.3
+
+
+class Distribution(Protocol):
+    """Over the priors' unit-normal scores."""
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray: ...
+
+    def log_density(self, points: np.ndarray) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
@@ -56,3 +66,23 @@ class Proposal:
     def log_density(self, points: np.ndarray) -> np.ndarray:
         unwarped, log_jacobian = self._unwarp(points)
         return np.asarray(self.mixture.log_density(unwarped) - log_jacobian)
+
+
+@dataclass(frozen=True)
+class Blend:
+    """Mostly the last of `parts`. The others catch a posterior that has jumped away from it."""
+
+    parts: Sequence[Distribution]
+
+    @property
+    def shares(self) -> np.ndarray:
+        shares = np.append(np.ones(len(self.parts) - 1), 3.0 * len(self.parts))
+        return np.asarray(shares / shares.sum())
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        counts = zip(self.parts, rng.multinomial(count, self.shares), strict=True)
+        return rng.permutation(np.vstack([part.draw(n, rng) for part, n in counts]))
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        terms = [part.log_density(points) for part in self.parts] + np.log(self.shares)[:, None]
+        return np.asarray(np.logaddexp.reduce(terms))

@@ -33,28 +33,34 @@ class Subsets:
 
     def around(self, draws: Draws, rng: np.random.Generator) -> Evaluator:
         """A cheap likelihood that is accurate near `draws`."""
-        likelihood, points = self.likelihood, self.likelihood.points
+        likelihood, subset = self.likelihood, self.pick(self.importance(draws), self.quotas, rng)
         coarse = likelihood.full.population.coarse()
-        importance = np.zeros(len(points.log_weight), np.float32)
-        for shares in likelihood.shares(draws, coarse):
-            importance += (shares**2).sum(axis=0)
-        importance = np.sqrt(importance)[self.order]
+        return Evaluator(likelihood.model, coarse, subset, likelihood.precision, PER_EVENT)
+
+    def importance(self, draws: Draws) -> np.ndarray:
+        """Each point's root-sum-square share of its sum, along the curve."""
+        squares = np.zeros(len(self.order), np.float32)
+        for shares in self.likelihood.shares(draws, self.likelihood.full.population.coarse()):
+            squares += np.einsum("dp,dp->p", shares, shares)
+        return np.asarray(np.sqrt(squares)[self.order])
+
+    def pick(self, importance: np.ndarray, quotas: np.ndarray, rng: np.random.Generator) -> Points:
+        points = self.likelihood.points
         rows, chances = [], []
-        for start, size, quota in zip(points.starts, points.sizes, self.quotas, strict=True):
+        for start, size, quota in zip(points.starts, points.sizes, quotas, strict=True):
             picked, chance = _pick(importance[start : start + size], quota, rng)
             rows.append(self.order[start + picked])
             chances.append(chance)
         kept, inclusion = np.concatenate(rows), np.concatenate(chances)
-        subset = replace(
+        return replace(
             points,
             columns={name: column[kept] for name, column in points.columns.items()},
             log_weight=(points.log_weight[kept] - np.log(inclusion)).astype(
                 points.log_weight.dtype
             ),
-            sizes=np.minimum(points.sizes, self.quotas),
+            sizes=np.minimum(points.sizes, quotas),
             inclusion=inclusion,
         )
-        return Evaluator(likelihood.model, coarse, subset, likelihood.precision, PER_EVENT)
 
 
 def _pick(importance: np.ndarray, quota: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:

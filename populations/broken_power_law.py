@@ -1,4 +1,4 @@
-"""The six phenomenological models of Fishbach et al. 2021 (F), on one broken power law."""
+"""The phenomenological models of Fishbach et al. 2021 (F), on one broken power law."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ import numpyro.distributions as dist
 
 from bhpop.populations.binaries import Limits
 from bhpop.populations.model import Model
-from bhpop.populations.numerics import Array, log_power_integral, tabulated
+from bhpop.populations.numerics import Array, log_power_integral, namespace, tabulated
 from bhpop.populations.pairing import log_power_law_pairing, power_law_pairing
 from bhpop.populations.parts import Part, log_density
 from bhpop.populations.priors import POSITIVE, SOLAR_MASS, Parameter
@@ -77,6 +77,11 @@ def binned_pairing(
     return log_power_law_pairing(log_mass_1, log_mass_2, m_min, beta)
 
 
+def moving_break(z: Array, m_min: Array, m_max: Array, b_0: Array, b_1: Array) -> Array:
+    """F Table 1."""
+    return m_min + (m_max - m_min) * b_0 / (b_0 + (1 - b_0) * namespace(z, b_1).exp(-b_1 * z))
+
+
 def evolving_broken_power_law(
     log_mass_1: Array,
     redshift: Array,
@@ -89,8 +94,7 @@ def evolving_broken_power_law(
     b_1: Array,
 ) -> Array:
     def m_break(z: Array) -> Array:
-        """F Table 1."""
-        return m_min + (m_max - m_min) * b_0 / (b_0 + (1 - b_0) * jnp.exp(-b_1 * z))
+        return moving_break(z, m_min, m_max, b_0, b_1)
 
     def log_area(z: Array) -> Array:
         return _log_area(m_min, m_break(z), m_max, alpha_1, alpha_2)
@@ -135,6 +139,31 @@ def evolving_slope_broken_power_law(
 
     shape = _log_shape(log_mass_1, m_min, jnp.log(m_break), m_max, alpha_1, slope(redshift))
     return shape - tabulated(log_area, redshift, limits.max_redshift)
+
+
+def linear_truncated(
+    log_mass_1: Array,
+    redshift: Array,
+    limits: Limits,
+    m_min: Array,
+    m_break: Array,
+    m_break_slope: Array,
+    alpha_1: Array,
+    alpha_1_slope: Array,
+) -> Array:
+    """F §3.5."""
+
+    def cutoff(z: Array) -> Array:
+        return jnp.clip(m_break + m_break_slope * z, 2 * m_min, CUTOFF_END)
+
+    def log_area(z: Array) -> Array:
+        return _log_area(m_min, cutoff(z), CUTOFF_END, alpha_1 + alpha_1_slope * z, CUTOFF_SLOPE)
+
+    slope = alpha_1 + alpha_1_slope * redshift
+    shape = _log_shape(
+        log_mass_1, m_min, jnp.log(cutoff(redshift)), CUTOFF_END, slope, CUTOFF_SLOPE
+    )
+    return shape - tabulated(log_area, redshift, limits.max_redshift, nodes=1024)
 
 
 def _mass(low: float, high: float, typical: float, description: str) -> Parameter:
@@ -225,5 +254,19 @@ MODELS = [
         | {"alpha_2_slope": _slope(-12, 12, 1.0, "change of alpha_2 per unit redshift")},
         "broken-power-law, with the upper slope linear in redshift",
         growth=lambda alpha_2_slope: alpha_2_slope,
+    ),
+    _model(
+        "linear-truncated",
+        linear_truncated,
+        _SHARED
+        | {
+            "m_break": _mass(20, 100, 35.0, "start of the cut-off, at z = 0"),
+            "m_break_slope": Parameter(
+                dist.Uniform(-50, 100), 45.0, SOLAR_MASS, "its change per unit redshift"
+            ),
+            "alpha_1_slope": _slope(-3, 3, 0.0, "change of alpha_1 per unit redshift"),
+        },
+        "truncated, with the cut-off and the slope linear in redshift",
+        growth=lambda m_break_slope: m_break_slope,
     ),
 ]

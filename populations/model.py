@@ -17,7 +17,7 @@ from bhpop.populations.binaries import (
 )
 from bhpop.populations.cosmology import LVK_NAME, choose_cosmology
 from bhpop.populations.numerics import Array
-from bhpop.populations.parts import Draws, Formula, Part
+from bhpop.populations.parts import Draws, Formula, Part, draw_count
 from bhpop.populations.population import Population
 from bhpop.populations.prior_map import PriorMap
 from bhpop.populations.priors import Parameter, as_prior, describe_prior
@@ -181,7 +181,7 @@ class Model:
     def allowed(self, draws: Draws) -> np.ndarray:
         """Which draws meet the model's constraint."""
         if self.constraint is None:
-            return np.ones(len(next(iter(draws.values()))), bool)
+            return np.ones(draw_count(draws), bool)
         return np.asarray(self.meets_constraint(draws), bool)
 
     def meets_constraint(self, values: Mapping[str, Array]) -> Array:
@@ -194,6 +194,11 @@ class Model:
 
     def derive(self, draws: Draws) -> dict[str, np.ndarray]:
         return {name: self.evaluate(function, draws) for name, function in self.derived.items()}
+
+    def reported(self, values: Draws) -> dict[str, np.ndarray]:
+        """The columns of a posterior: free parameters, and derived ones that vary."""
+        derived = {name: column for name, column in self.derive(values).items() if np.ptp(column)}
+        return {name: values[name] for name in self.free_parameters} | derived
 
     def values_of(self, draws: Draws) -> dict[str, np.ndarray]:
         """Every parameter's column, from draws that lack fixed ones and hold derived ones."""

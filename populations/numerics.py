@@ -97,10 +97,11 @@ def midpoints(count: int) -> np.ndarray:
     return (np.arange(count) + 0.5) / count
 
 
-def even_points(count: int, dimensions: int) -> np.ndarray:
+def even_points(count: int, dimensions: int, rows: slice = np.s_[:]) -> np.ndarray:
     """Points that fill the unit cube evenly, also along each axis (a Kronecker sequence)."""
     ratio = 2.0
     for _ in range(40):
         ratio = (1 + ratio) ** (1 / dimensions) if dimensions > 1 else 1.0
     steps = ratio ** -np.arange(1, dimensions)
-    return np.column_stack([midpoints(count), (0.5 + np.outer(np.arange(count), steps)) % 1])
+    index = np.arange(*rows.indices(count))
+    return np.column_stack([(index + 0.5) / count, (0.5 + np.outer(index, steps)) % 1])

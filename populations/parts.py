@@ -21,6 +21,10 @@ Scope = Mapping[str, Any]
 Draws = Mapping[str, np.ndarray]
 
 
+def draw_count(draws: Draws) -> int:
+    return len(next(iter(draws.values())))
+
+
 @dataclass(frozen=True)
 class Formula:
     """A function that is called with the entries of a scope that its arguments name."""

@@ -17,7 +17,7 @@ from bhpop.populations.binaries import (
     binary_columns,
 )
 from bhpop.populations.numerics import Array
-from bhpop.populations.parts import Draws, Part
+from bhpop.populations.parts import Draws, Part, draw_count
 from bhpop.runtime.compute import padded_slice, threaded
 from bhpop.runtime.staging import staged_over_draws
 
@@ -91,7 +91,7 @@ class Population:
         """`log_density` as (draws, points). Any number of either shares one compilation."""
         wanted = {name: columns[name] for name in self.inputs if name in columns}
         count = len(next(iter(columns.values())))
-        table = np.empty((len(next(iter(draws.values()))), count), np.float32)
+        table = np.empty((draw_count(draws), count), np.float32)
 
         def fill(corner: tuple[int, int]) -> None:
             draw, point = corner

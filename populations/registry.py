@@ -1,20 +1,20 @@
 """Finding a model by its name or its file, and applying a user's settings to it."""
 
-import hashlib
-import importlib.util
-import sys
 import tomllib
-import traceback
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from bhpop.populations import broken_power_law, power_law_peak, progenitor
 from bhpop.populations.model import Model
 from bhpop.populations.spins import SPINS, with_spin
-from bhpop.runtime.errors import BhpopError, InputError, ModelError, unknown
-from bhpop.runtime.formats import provenance, reading
+from bhpop.populations.validation import probe_columns
+from bhpop.runtime.errors import InputError, ModelError, unknown
+from bhpop.runtime.formats import reading
+from bhpop.runtime.user_code import run_file, split_reference
 
 BUILT_IN = {m.name: m for m in (*progenitor.MODELS, *broken_power_law.MODELS, power_law_peak.MODEL)}
 _SETTING_TYPES: dict[str, Any] = {
@@ -80,6 +80,36 @@ def describe(chosen: Model) -> dict[str, Any]:
     return chosen.settings() | {"built_in": built_in and not own_spin, "own_spin": own_spin}
 
 
+def fingerprint(chosen: Model) -> dict[str, Any]:
+    """`describe`, with a few densities in place of a user's file: they follow only its physics."""
+    settings = {k: v for k, v in describe(chosen).items() if k not in chosen.origin}
+    if settings["built_in"]:
+        return settings
+    limits = chosen.limits
+    columns = probe_columns(limits.min_mass, limits.max_mass, limits.max_redshift, 64)
+    log_density = chosen.population.tabulate(columns, chosen.draw_prior(4)).astype(float)
+    return settings | {
+        "densities": np.nan_to_num(log_density).clip(-99, 99).round(2).ravel().tolist()
+    }
+
+
+def difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
+    """What the first fingerprint has in place of the second's, in words; None if they match."""
+    for key in ("name", "spin", "cosmology"):
+        if first[key] != second[key]:
+            return f"the {key.replace('name', 'model')} {first[key]}, not {second[key]}"
+    for group in ("priors", "limits"):
+        for name in first[group] | second[group]:
+            if first[group].get(name) != second[group].get(name):
+                return f"{name} = {first[group].get(name)}, not {second[group].get(name)}"
+    densities = [np.array(entry.get("densities", [])) for entry in (first, second)]
+    if len(densities[0]) != len(densities[1]) or not np.allclose(
+        densities[0], densities[1], rtol=0, atol=0.015
+    ):
+        return f"other physics than this {second['name']} has"
+    return None
+
+
 def restore(settings: Mapping[str, Any], given: str | Path | Model | None, place: str) -> Model:
     """The model that `describe` described. A user's own must be `given`, and is checked."""
     if given is None and not settings["built_in"]:
@@ -98,28 +128,14 @@ def restore(settings: Mapping[str, Any], given: str | Path | Model | None, place
 def _find(name: str) -> Model:
     if name in BUILT_IN:
         return BUILT_IN[name]
-    file, is_python, variable = name.rpartition(".py")
-    if is_python and (not variable or variable.startswith(":")):
-        return _from_file(Path(file + is_python), variable[1:])
+    if reference := split_reference(name):
+        return _from_file(*reference)
     raise unknown("model", name, [*BUILT_IN, "FILE.py"])
 
 
 def _from_file(path: Path, variable: str) -> Model:
-    with reading(path, "a Python file"):
-        origin = provenance(path)
-    # A private module name, so that the file may be called anything.
-    module_name = "bhpop_user_model_" + hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]
-    spec = importlib.util.spec_from_file_location(module_name, path)
-    assert spec is not None and spec.loader is not None
-    module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == spec.origin]
-        place = f"{path}, line {frames[-1].lineno}" if frames else str(path)
-        kind = "" if isinstance(error, BhpopError) else f"{type(error).__name__}: "
-        raise ModelError(f"{place}: {kind}{error}") from error
-    models = {key: value for key, value in vars(module).items() if isinstance(value, Model)}
+    names, origin = run_file(path)
+    models = {key: value for key, value in names.items() if isinstance(value, Model)}
     variable = variable or (next(iter(models)) if len(models) == 1 else "model")
     if variable not in models:
         found = f"; choose with {path}:NAME from {', '.join(models)}" if models else ""

@@ -10,18 +10,20 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from scipy.ndimage import gaussian_filter
 
-from bhpop.reports.style import COLOURS, legend, styled, with_unit
+from bhpop.reports.style import COLOURS, Chart, legend, styled, with_unit
 
 BINS, FILL = 28, 0.92
 SHARES = (0.9, 0.5)
+PRIOR = "prior"
 _EDGES = np.linspace(0, 1, BINS + 1)
 _CENTRES = np.concatenate([[0], (_EDGES[1:] + _EDGES[:-1]) / 2, [1]])
 
 
-def _contours(x: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
+def contours(x: np.ndarray, y: np.ndarray, shares: Sequence[float] = SHARES) -> list[np.ndarray]:
+    """Closed lines that hold `shares` of the points in the unit square."""
     density = gaussian_filter(np.histogram2d(y, x, [_EDGES, _EDGES])[0], 1.1)
     ordered = np.sort(density.ravel())[::-1]
-    levels = ordered[np.searchsorted(np.cumsum(ordered), np.array(SHARES) * ordered.sum())]
+    levels = ordered[np.searchsorted(np.cumsum(ordered), np.array(shares) * ordered.sum())]
     # A rim of zeros closes the contours that touch a prior's edge.
     generator = contourpy.contour_generator(_CENTRES, _CENTRES, np.pad(density, 1))
     return [np.asarray(line) for level in levels for line in generator.lines(level)]
@@ -38,17 +40,19 @@ def corner_figure(
     names: Sequence[str],
     units: Mapping[str, str],
     truth: Mapping[str, float] | None = None,
+    truth_label: str = "truth",
 ) -> Figure:
     """Histograms, and contours that hold 50% and 90%, of each labelled set of draws."""
     size, truth = len(names), truth or {}
-    side, margin = max(0.85 * size, 4.5), 0.8
-    figure = Figure((side + margin + 0.15,) * 2)
+    side, margin = max(0.85 * size, min(1.2 * size, 8.5), 4.5), 0.8
+    figure = Chart((side + margin + 0.15,) * 2)
     start, length = np.array([margin, side]) / (side + margin + 0.15)
     axes = figure.add_axes((start, start, length, length), xlim=(0, size), ylim=(0, size))
     axes.set_axis_off()
     spans = []
     for name in names:
-        ends = [end for d in posteriors.values() for end in np.quantile(d[name], [0.001, 0.999])]
+        held = [draws[name] for draws in posteriors.values() if name in draws]
+        ends = [end for column in held for end in np.quantile(column, [0.001, 0.999])]
         ends += [truth[name]] if name in truth else []
         spans.append((min(ends), np.ptp(ends) or 1.0))
 
@@ -60,14 +64,20 @@ def corner_figure(
 
     panels = [(row, column) for row in range(size) for column in range(row + 1)]
     sets = [
-        [scaled(i, draws[name]) for i, name in enumerate(names)] for draws in posteriors.values()
+        {i: scaled(i, draws[name]) for i, name in enumerate(names) if name in draws}
+        for draws in posteriors.values()
     ]
-    tallest = [max(_histogram(unit[i])[:, 1].max() for unit in sets) * 1.05 for i in range(size)]
-    for unit, colour in zip(sets, COLOURS, strict=False):
-        shapes = [placed(i, i, _histogram(unit[i]) / [1, tallest[i]]) for i in range(size)]
+    tallest = [
+        max(_histogram(u[i])[:, 1].max() for u in sets if i in u) * 1.05 for i in range(size)
+    ]
+    colours = [
+        "0.6" if label == PRIOR else c for label, c in zip(posteriors, COLOURS, strict=False)
+    ]
+    for unit, colour in reversed(list(zip(sets, colours, strict=True))):
+        shapes = [placed(i, i, _histogram(unit[i]) / [1, tallest[i]]) for i in unit]
         for row, column in panels:
-            if row != column:
-                shapes += [placed(row, column, c) for c in _contours(unit[column], unit[row])]
+            if row != column and row in unit and column in unit:
+                shapes += [placed(row, column, c) for c in contours(unit[column], unit[row])]
         axes.add_collection(
             PolyCollection(shapes, facecolor=(colour, 0.22), edgecolor=colour, lw=0.8)
         )
@@ -102,7 +112,7 @@ def corner_figure(
             marks += [placed(i, column, [(0, at), (1, at)]) for column in range(i)]
     axes.add_collection(LineCollection(frames, color="0.3", linewidth=0.6))
     axes.add_collection(LineCollection(marks, color="black", linewidth=1, linestyle=":"))
-    handles = [Line2D([], [], color=colour) for colour in COLOURS[: len(posteriors)]]
+    handles = [Line2D([], [], color=colour) for colour in colours]
     handles += [Line2D([], [], color="black", linestyle=":")] * bool(marks)
-    legend(axes, handles, [*posteriors, "truth"][: len(handles)], loc="upper right")
+    legend(axes, handles, [*posteriors, truth_label][: len(handles)], loc="upper right")
     return figure

@@ -13,9 +13,9 @@ from bhpop.reports.page import Page, Plot
 from bhpop.reports.style import AXIS_LABELS, RATE_UNIT
 from bhpop.reports.text import TextTable, comparison_table, interval, parameter_table
 from bhpop.studies.derived import Derived
+from bhpop.studies.redshift_bins import HEAVY
 
 Summary = Mapping[str, Any]
-HEAVY = 45.0
 PROGENITOR_LABEL = "Progenitor mass (M☉)"
 BAND = "median and 90% credible band"
 
@@ -99,7 +99,19 @@ def _monte_carlo_table(summary: Summary) -> TextTable:
     return TextTable(("event", "samples", "effective", "analysis", "distance prior"), rows, note)
 
 
+def _uncorrected_page(fit: Derived, summary: Summary) -> Page:
+    answer = (
+        f"Uncorrected neural draws for {len(summary['data']['events'])} events. They assume the "
+        "training detector's selection and noise; pass injections to make them exact."
+    )
+    plot = Plot("corner", posterior_figure(fit), "Uncorrected draws; contours hold 50% and 90%.")
+    tables = {"Parameters": parameter_table(summary), "Model": model_table(summary["model"])}
+    return Page(f"Neural posterior of {fit.model.name}", answer, [plot], tables)
+
+
 def fit_page(fit: Derived, summary: Summary) -> Page:
+    if summary.get("corrected") is False:
+        return _uncorrected_page(fit, summary)
     median, low, high = interval(summary["parameters"]["rate"])
     answer = (
         f"Under {fit.model.name}, these {len(summary['data']['events'])} events give a merger rate "

@@ -10,8 +10,8 @@ from bhpop.catalogs.posterior import Posterior
 from bhpop.reports.corner import corner_figure
 from bhpop.reports.curves import spectrum_figure
 from bhpop.reports.page import Page, Plot
-from bhpop.reports.style import AXIS_LABELS, COLOURS, legend, logarithmic, panel, styled
-from bhpop.reports.text import TextTable, calibration_table, interval, runs_table
+from bhpop.reports.style import AXIS_LABELS, COLOURS, Chart, legend, logarithmic, panel, styled
+from bhpop.reports.text import TextTable, calibration_table, runs_table, span
 from bhpop.simulators.detector import LOG_CHIRP_RANGE, Detector, table_nodes
 from bhpop.simulators.widths import QUANTITIES
 
@@ -75,8 +75,8 @@ def _snr_figure(detector: Detector) -> Figure:
     figure, axes = panel("Detector-frame chirp mass (M☉)", "Optimal SNR at 1 Gpc, equal masses")
     snr = np.exp(detector.log_snr[:, 0])
     line = axes.plot(np.exp(table_nodes()[0][:, 0]), snr, color=COLOURS[0])[0]
-    span = [detector.calibrated_range[f"{end}_chirp_mass"] for end in ("min", "max")]
-    area = axes.axvspan(span[0], span[1], color="0.92", zorder=0)
+    ends = [detector.calibrated_range[f"{end}_chirp_mass"] for end in ("min", "max")]
+    area = axes.axvspan(ends[0], ends[1], color="0.92", zorder=0)
     logarithmic(axes, "x", *np.exp(LOG_CHIRP_RANGE))
     logarithmic(axes, "y", max(snr.min(), snr.max() / 300) / 1.5, snr.max() * 1.5)
     legend(
@@ -87,7 +87,7 @@ def _snr_figure(detector: Detector) -> Figure:
 
 @styled
 def _widths_figure(widths: Summary) -> Figure:
-    figure = Figure((9, 5.6), layout="constrained")
+    figure = Chart((9, 5.6), layout="constrained")
     panels = figure.subplots(2, 3).ravel()
     for column, (axes, quantity) in enumerate(zip(panels, QUANTITIES, strict=True)):
         values = [np.array(widths[kind])[:, column] for kind in ("real", "mock")]
@@ -135,10 +135,7 @@ def routes_table(summary: Summary) -> TextTable:
         [
             name,
             f"{summary['truth'][name]:g}",
-            *(
-                "{} ({} to {})".format(*interval(summary[route][name]))
-                for route in ("exact", "neural")
-            ),
+            *(span(summary[route][name]) for route in ("exact", "neural")),
             f"{agreement['shift']:+.2f} σ",
             f"{agreement['width_ratio']:.2f}",
         ]
@@ -154,7 +151,9 @@ def demo_page(
     true_spectrum: tuple[np.ndarray, np.ndarray],
     summary: Summary,
 ) -> Page:
-    shifts, ratios = zip(*(a.values() for a in summary["agreement"].values()), strict=True)
+    shifts, ratios = (
+        [a[key] for a in summary["agreement"].values()] for key in ("shift", "width_ratio")
+    )
     answer = (
         f"On {summary['n_events']} mock events, the neural posterior's means lie within "
         f"{np.abs(shifts).max():.2f} σ of the exact ones, and its widths are {min(ratios):.2f} to "

@@ -16,6 +16,13 @@ class Plot(NamedTuple):
     figure: Figure
     caption: str
 
+    @classmethod
+    def numbered(cls, figures: Sequence[tuple[Figure, str]]) -> list["Plot"]:
+        return [
+            cls(f"figure_{n:02d}", figure, f"Figure {n}. {text}")
+            for n, (figure, text) in enumerate(figures, 1)
+        ]
+
 
 class Page(NamedTuple):
     title: str

@@ -1,5 +1,6 @@
 """The look that every figure shares."""
 
+import io
 from collections.abc import Callable, Mapping, Sequence
 from functools import wraps
 from typing import Any, ParamSpec
@@ -22,8 +23,16 @@ AXIS_LABELS = {
 RATE_UNIT = "Gpc⁻³ yr⁻¹"
 # Names come from users, so a dollar sign must stay a dollar sign.
 _SETTINGS: Any = {"text.parse_math": False, "font.size": 11, "legend.frameon": False}
-_SETTINGS |= {"axes.spines.top": False, "axes.spines.right": False}
+_SETTINGS |= {"axes.spines.top": False, "axes.spines.right": False, "axes.titlesize": 11}
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
+class Chart(Figure):
+    """A figure that a notebook shows with no pyplot backend."""
+
+    def _repr_png_(self) -> bytes:
+        self.savefig(buffer := io.BytesIO(), format="png")
+        return buffer.getvalue()
 
 
 def styled(draw: Callable[Arguments, Figure]) -> Callable[Arguments, Figure]:
@@ -37,10 +46,22 @@ def styled(draw: Callable[Arguments, Figure]) -> Callable[Arguments, Figure]:
 
 def panel(x_label: str, y_label: str) -> tuple[Figure, Axes]:
     """Fixed margins: a layout engine would draw every figure twice."""
-    figure = Figure((7, 4.2))
+    figure = Chart((7, 4.2))
     axes = figure.add_axes((0.125, 0.135, 0.84, 0.835))
     axes.set(xlabel=x_label, ylabel=y_label)
     return figure, axes
+
+
+def grid(rows: int, columns: int, legend_width: float = 0.0) -> tuple[Figure, list[Axes]]:
+    """Panels row by row, with room in inches for a legend on their right."""
+    size = (4.3 * columns + legend_width + 0.4, 3.3 * rows + 0.9)
+    figure = Chart(size, layout="constrained")
+    return figure, list(figure.subplots(rows, columns, squeeze=False).ravel())
+
+
+def line_style(index: int) -> dict[str, Any]:
+    """Distinct for 28 curves, and without colour for the first four."""
+    return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[index % len(DASHES)]}
 
 
 def logarithmic(axes: Axes, direction: str, low: float, high: float) -> None:
@@ -62,6 +83,8 @@ def with_unit(name: str, units: Mapping[str, str]) -> str:
     return f"{name} ({units[name]})" if units.get(name) else name
 
 
-def legend(axes: Axes, handles: Sequence[Any], labels: Sequence[str], **placement: Any) -> None:
+def legend(
+    axes: Axes | Figure, handles: Sequence[Any], labels: Sequence[str], **placement: Any
+) -> None:
     """Explicit labels, because matplotlib hides those that start with an underscore."""
     axes.legend(handles, [f" {label}" for label in labels], fontsize=10, **placement)

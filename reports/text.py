@@ -1,6 +1,7 @@
 """Numbers and tables as text, for the terminal and for pages."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
@@ -37,6 +38,8 @@ def _printable(text: str) -> str:
 
 def rounded(value: float, spread: float) -> str:
     """`value` to the digits that `spread` leaves meaningful."""
+    if 0 < abs(value) < 1e-3 * spread:
+        return f"{value:.1g}"
     if not 1e-8 < spread < math.inf or abs(value) >= 1e6:
         return f"{value:.4g}"
     return f"{value:.{max(2 - math.floor(math.log10(spread)), 0)}f}"
@@ -47,12 +50,47 @@ def interval(quantiles: Mapping[str, float]) -> list[str]:
     return [rounded(quantiles[name], spread) for name in ("median", "q05", "q95")]
 
 
+def span(quantiles: Mapping[str, float]) -> str:
+    return "{} ({} to {})".format(*interval(quantiles))
+
+
+def _reading(event: Mapping[str, Any]) -> list[str]:
+    return [event.get("label", ""), event.get("distance_prior", "stored with the samples")]
+
+
+def data_note(data: Mapping[str, Any]) -> str:
+    """Which analysis and distance prior were read from how many events."""
+    counts = Counter(
+        ", ".join(filter(None, (label, f"distance prior: {prior}")))
+        for label, prior in map(_reading, data["events"])
+    )
+    return "Events: " + "; ".join(f"{count} ({choice})" for choice, count in counts.items()) + "."
+
+
+def events_table(data: Mapping[str, Any]) -> TextTable:
+    rows = [[event["name"], f"{event['samples']:,}", *_reading(event)] for event in data["events"]]
+    known = {"runs": "runs", "max_far": "false alarms a year below", "searches": "searches"}
+    found = "; ".join(
+        f"{text} {data['injections'][key]}"
+        for key, text in known.items()
+        if key in data["injections"]
+    )
+    return TextTable(
+        ("event", "samples", "analysis", "distance prior"), rows, found and f"Injections: {found}."
+    )
+
+
 def parameter_table(summary: Mapping[str, Any]) -> TextTable:
     units = summary["model"]["units"] | DERIVED_UNITS
     rows = [[n, *interval(q), units.get(n, "")] for n, q in summary["parameters"].items()]
     note = f"{summary['ess']:,.0f} effective draws"
-    if summary["log_evidence"] is not None:
-        note += f"; ln evidence {summary['log_evidence']:.2f} ± {summary['log_evidence_error']:.2f}"
+    if summary.get("corrected") is False:
+        note = f"UNCORRECTED: {summary['ess']:,} draws of the network, unchecked by the likelihood"
+    elif network := summary.get("network"):
+        note += f"; the network's importance efficiency was {network['efficiency']:.1%}"
+        note += ", so the exact sampler took over" * network["continued_with_exact_sampler"]
+    if summary.get("log_evidence") is not None:
+        note += f"; ln evidence {summary['log_evidence']:.2f} ± {summary['log_evidence_error']:.1g}"
     if r_hat := summary["diagnostics"].get("r_hat"):
         divergences = summary["diagnostics"]["divergences"]
         note += f"; largest R-hat {max(r_hat.values()):.3f}; {divergences} divergences"
@@ -60,11 +98,16 @@ def parameter_table(summary: Mapping[str, Any]) -> TextTable:
         note += f"; the mass scale grows with redshift at {summary['growth_credibility']:.1%}"
     if cut := summary["diagnostics"].get("variance_cut"):
         note += f"; the variance cut removed {cut['removed_share']:.0%} of the posterior"
-    if beyond := summary["diagnostics"]["mostly_beyond_limits"]:
+    if beyond := summary["diagnostics"].get("mostly_beyond_limits"):
         note += (
             f"; over 80% of the samples lie beyond the population's limits for {', '.join(beyond)}"
         )
-    return TextTable(("parameter", "median", "5%", "95%", "unit"), rows, note + ".")
+    if idle := summary["diagnostics"].get("runs_without_events"):
+        note += (
+            f"; the injections count the time of {', '.join(idle)}, from which no event was given"
+        )
+    note += f". {data_note(summary['data'])}"
+    return TextTable(("parameter", "median", "5%", "95%", "unit"), rows, note)
 
 
 def comparison_table(rows: Sequence[Mapping[str, Any]]) -> TextTable:
@@ -96,13 +139,13 @@ def runs_table(summary: Mapping[str, Any]) -> TextTable:
 
 
 def calibration_table(summary: Mapping[str, Any]) -> TextTable:
-    span = summary["calibrated_range"]
+    probed = summary["calibrated_range"]
     rows = [
         [
             "Detector-frame chirp masses",
-            "{min_chirp_mass:.3g} to {max_chirp_mass:.3g} M☉".format(**span),
+            "{min_chirp_mass:.3g} to {max_chirp_mass:.3g} M☉".format(**probed),
         ],
-        ["Mass ratios", f"above {span['min_mass_ratio']:.2f}"],
+        ["Mass ratios", f"above {probed['min_mass_ratio']:.2f}"],
         ["Default redshift limit", f"{summary['max_redshift']:g}"],
         ["Measurement widths", summary["widths_from"]],
     ]

@@ -16,6 +16,10 @@ class ModelError(BhpopError):
     """A model is ill defined, or cannot be used with these data."""
 
 
+class DownloadError(BhpopError):
+    """An archive did not give a whole file."""
+
+
 class FitError(BhpopError):
     """A fit cannot be trusted."""
 

@@ -1,15 +1,31 @@
 """Versions of the files that bhpop stores."""
 
+import csv
 import hashlib
+import io
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from tarfile import TarError
 from typing import Any
+from zipfile import BadZipFile
 
 from bhpop.runtime.errors import InputError
 
 FORMAT_VERSION = 1
+_DAMAGE = (
+    OSError,
+    EOFError,
+    BadZipFile,
+    csv.Error,
+    TarError,
+    ValueError,
+    TypeError,
+    AttributeError,
+    IndexError,
+    RuntimeError,
+)
 
 
 def stamp(kind: str) -> dict[str, Any]:
@@ -42,7 +58,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         yield
     except KeyError as error:
         raise InputError(f"{path}: cannot be read as {kind}: it lacks {error}") from error
-    except (OSError, ValueError, TypeError, AttributeError, IndexError, RuntimeError) as error:
+    except _DAMAGE as error:
         raise InputError(f"{path}: cannot be read as {kind}: {error}") from error
 
 
@@ -58,6 +74,13 @@ def write_json(path: Path, kind: str, content: Mapping[str, Any]) -> None:
         stamp(kind) | dict(content), indent=1, allow_nan=False, default=lambda array: array.tolist()
     )
     path.write_text(text + "\n", encoding="utf-8")
+
+
+@contextmanager
+def buffered(path: Path) -> Iterator[io.BytesIO]:
+    """Build a file in memory. The HDF5 library crashes if the disk fills under it."""
+    yield (buffer := io.BytesIO())
+    path.write_bytes(buffer.getbuffer())
 
 
 def provenance(path: Path) -> dict[str, str]:

@@ -66,6 +66,8 @@ def result_folder(
         if folder.exists():
             folder.rename(replaced)
         staged.rename(folder)
+    except OSError as error:
+        raise OSError(f"{folder}: cannot be written: {error.strerror or error}") from error
     finally:
         if replaced.exists() and not folder.exists():
             replaced.rename(folder)

@@ -2,9 +2,11 @@
 
 import csv
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,8 @@ from bhpop.runtime.errors import InputError
 from bhpop.runtime.formats import reading
 
 MAX_BYTES = 100_000_000
+SEPARATORS = (";", "\t", ",", "|", " ")
+HEAD_ROWS = 500
 Row = tuple[int, list[str]]
 
 
@@ -32,7 +36,7 @@ class Table:
                 hint = (
                     "use a decimal point and no thousands separator"
                     if "," in cell
-                    else "write 0 for none"
+                    else "write it as digits"
                 )
                 raise InputError(
                     f"{self.path}, line {line}: {name} is {cell!r}, not a number ({hint})"
@@ -40,40 +44,65 @@ class Table:
         return values
 
 
-def read_table(path: Path, names: Sequence[str], header_optional: bool = False) -> Table:
-    """Read the columns `names`. Without a header, where allowed, they must be the only ones."""
+def read_table(
+    path: Path, names: Sequence[str], header_optional: bool = False, at_least: int | None = None
+) -> Table:
+    """Read the columns `names`: all, or those present if they are `at_least` so many.
+
+    Without a header, where allowed, they must be the only ones.
+    """
     with reading(path, "a text table"):
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path}: a table may have at most {MAX_BYTES:,} bytes")
         lines = path.read_text(encoding="utf-8-sig").splitlines()
-    wanted = [_key(name) for name in names]
-    splits = [_split(lines, separator) for separator in (";", "\t", ",", "|", " ")]
-    for rows in splits:
-        for position, (_, cells) in enumerate(rows):
+    wanted = {_key(name): name for name in names}
+    heads = {separator: _head(lines, separator) for separator in SEPARATORS}
+    for separator, rows in heads.items():
+        for line, cells in rows:
             keys = [_key(cell) for cell in cells]
-            if set(wanted) <= set(keys):
-                if any(keys.count(key) > 1 for key in wanted):
-                    raise InputError(f"{path}: a column among {', '.join(names)} appears twice")
-                places = {name: keys.index(key) for name, key in zip(names, wanted, strict=True)}
-                return _table(path, rows[position + 1 :], places, len(cells))
-    for rows in splits if header_optional else []:
-        data = [row for row in rows if not _is_comment(row)]
-        if data and len(data[0][1]) == len(names) and np.isfinite(_number(data[0][1][0])):
+            places = {name: keys.index(key) for key, name in wanted.items() if key in keys}
+            if len(places) >= (at_least or len(names)):
+                for name in (name for name in places if keys.count(_key(name)) > 1):
+                    raise InputError(f"{path}: the column {name} appears twice")
+                body = (row for row in _split(lines, separator) if row[0] > line)
+                return _table(path, body, places, cells)
+    for separator, rows in heads.items() if header_optional else ():
+        data = [cells for line, cells in rows if not _is_comment((line, cells))]
+        if data and len(data[0]) == len(names) and np.isfinite(_number(data[0][0])):
             places = {name: place for place, name in enumerate(names)}
-            return replace(_table(path, data, places, len(names)), named=False)
+            return replace(_table(path, _split(lines, separator), places, names), named=False)
     bare = f", or just those {len(names)} columns with no header" if header_optional else ""
-    raise InputError(f"{path}: expected a header with the columns {', '.join(names)}{bare}")
+    listed = f"such as {', '.join(names[:at_least])}" if at_least else ", ".join(names)
+    raise InputError(f"{path}: expected a header with the columns {listed}{bare}")
 
 
-def _table(path: Path, rows: list[Row], places: dict[str, int], width: int) -> Table:
-    rows = [row for row in rows if not _is_comment(row)]
-    if not rows:
+def write_table(path: Path, columns: Mapping[str, Iterable[Any]]) -> None:
+    """CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def cell(value: Any) -> Any:
+        risky = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{value}" if risky else value
+
+    lists = [c.tolist() if isinstance(c, np.ndarray) else c for c in columns.values()]
+    with path.open("w", newline="", encoding="utf-8") as file:
+        rows = chain([columns], zip(*lists, strict=True))
+        csv.writer(file).writerows(map(cell, row) for row in rows)
+
+
+def _table(path: Path, rows: Iterable[Row], places: dict[str, int], header: Sequence[str]) -> Table:
+    table = Table(path, [], {name: [] for name in places})
+    # A row with a cell missing would shift the columns after it.
+    width = max(place for place, name in enumerate(header) if name) + 1
+    with reading(path, "a text table"):
+        for line, cells in (row for row in rows if not _is_comment(row)):
+            if len(cells) < width or any(cells[width:]):
+                raise InputError(f"{path}, line {line}: has {len(cells)} cells, not {width}")
+            table.lines.append(line)
+            for name, place in places.items():
+                table.columns[name].append(cells[place])
+    if not table.lines:
         raise InputError(f"{path}: the table has no rows")
-    for line, cells in rows:
-        if len(cells) <= max(places.values()) or any(cells[width:]):
-            raise InputError(f"{path}, line {line}: has {len(cells)} cells, not {width}")
-    columns = {name: [cells[place] for _, cells in rows] for name, place in places.items()}
-    return Table(path, [line for line, _ in rows], columns)
+    return table
 
 
 def _is_comment(row: Row) -> bool:
@@ -81,15 +110,20 @@ def _is_comment(row: Row) -> bool:
     return row[1][0].startswith("#") and not re.fullmatch(r"#(N/A|[A-Z/0]+[!?])", row[1][0])
 
 
-def _split(lines: list[str], separator: str) -> list[Row]:
+def _split(lines: Iterable[str], separator: str) -> Iterator[Row]:
     if separator == " ":
-        lines = [" ".join(line.replace("# ", "#").split()) for line in lines]
-    cells = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        lines = (" ".join(line.replace("# ", "#").split()) for line in lines)
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    for row in reader:
+        if any(cells := [cell.strip() for cell in row]):
+            yield reader.line_num, cells
+
+
+def _head(lines: list[str], separator: str) -> list[Row]:
     try:
-        rows = [(cells.line_num, [cell.strip() for cell in row]) for row in cells]
+        return list(islice(_split(lines, separator), HEAD_ROWS))
     except csv.Error:
         return []
-    return [row for row in rows if any(row[1])]
 
 
 def _key(name: str) -> str:

@@ -1,81 +1,158 @@
-"""A neural posterior: a network over the set of events, and sbi's spline flow."""
+"""A trained neural posterior, and its files: plain settings and arrays of weights."""
 
-import warnings
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from sbi.neural_nets import posterior_nn
-from torch import nn
 
 from bhpop.catalogs.events import Catalog
+from bhpop.catalogs.injections import PLAN
 from bhpop.catalogs.posterior import Posterior
+from bhpop.populations import registry
 from bhpop.populations.model import Model
-from bhpop.runtime.errors import InputError
-from bhpop.sbi_runs.summaries import FEATURES, summarise_events
-from bhpop.simulators.detector import Detector
+from bhpop.runtime.compute import random_generator
+from bhpop.runtime.errors import FitError, InputError, require_count
+from bhpop.runtime.formats import read_json, reading, write_json
+from bhpop.sbi_runs.familiarity import Familiarity
+from bhpop.sbi_runs.network import Architecture, Network
+from bhpop.sbi_runs.summaries import summarise_events
+from bhpop.simulators.detector import FILE_NAME, Detector
 
-WIDTH, CONTEXT = 64, 32
+SETTINGS, WEIGHTS = "estimator.json", "weights.npz"
+SHIPPED_FOLDER = Path(__file__).parent / "estimators"
+MAX_DRAWS = 1_000_000
+ROWS_AT_ONCE = 4096
 
-# Raised inside sbi's flow library, where users can do nothing about it.
-warnings.filterwarnings("ignore", "torch.triangular_solve is deprecated", module="nflows")
 
+@dataclass(frozen=True)
+class NeuralPosterior:
+    """One catalog's posterior over the priors' unit-normal scores."""
 
-class Network(nn.Module):
-    """Averaging over events makes it blind to their order.
+    model: Model
+    network: Network
+    hidden: torch.Tensor
 
-    The flow works on the priors' unit-normal scores, so no draw can leave the prior.
-    """
-
-    def __init__(self, parameters: int) -> None:
-        super().__init__()
-        self.per_event = nn.Sequential(
-            nn.Linear(FEATURES, WIDTH), nn.SiLU(), nn.Linear(WIDTH, WIDTH), nn.SiLU()
+    @torch.no_grad()
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        sizes = np.diff([*range(0, count, ROWS_AT_ONCE), count])
+        return np.vstack([self.network.draw(n, self.hidden, rng)[:, 0] for n in sizes]).astype(
+            float
         )
-        # Averages over a catalog differ little between catalogs; the flow needs those differences.
-        self.standardise = nn.BatchNorm1d(WIDTH)
-        self.per_catalog = nn.Sequential(
-            nn.Linear(WIDTH, 2 * WIDTH), nn.SiLU(), nn.Linear(2 * WIDTH, CONTEXT)
-        )
-        build = posterior_nn(
-            "nsf", "none", "none", hidden_features=48, num_transforms=3, num_bins=6, tail_bound=5.0
-        )
-        self.flow = build(torch.randn(8, parameters), torch.randn(8, CONTEXT))
 
-    def embed(self, catalogs: torch.Tensor) -> torch.Tensor:
-        pooled = self.per_event(catalogs).mean(dim=1)
-        context: torch.Tensor = self.per_catalog(self.standardise(pooled))
-        return context
+    @torch.no_grad()
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        parts = torch.as_tensor(points, dtype=torch.float32)[:, None].split(ROWS_AT_ONCE)
+        return np.vstack([self.network.log_density(p, self.hidden) for p in parts])[:, 0].astype(
+            float
+        )
 
-    def loss(self, scores: torch.Tensor, catalogs: torch.Tensor) -> torch.Tensor:
-        losses: torch.Tensor = self.flow.loss(scores, self.embed(catalogs))
-        return losses.mean()
+    def draw_allowed(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Draws that meet the model's constraint."""
+        scores = np.empty((0, self.model.prior_map.dimensions))
+        for _ in range(20):
+            fresh = self.draw(count, rng)
+            scores = np.vstack(
+                [scores, fresh[self.model.allowed(self.model.prior_map.values(fresh))]]
+            )
+            if len(scores) >= count:
+                return scores[:count]
+        raise FitError(f"nearly all of the network's draws break {self.model.name}'s constraint")
 
 
 @dataclass(frozen=True)
 class Estimator:
-    """Trained for one model, detector and catalog size."""
+    """Valid for one model, its priors and one detector. `training` says how it was made."""
 
     model: Model
     detector: Detector
-    n_events: int
     network: Network
+    familiarity: Familiarity
+    training: Mapping[str, Any]
 
-    def draw_scores(self, features: np.ndarray, count: int, seed: int = 0) -> np.ndarray:
-        """Unit-normal scores as (draws, catalogs, parameters), for summarised catalogs."""
-        if features.shape[1] != self.n_events:
-            raise InputError(
-                f"the network was trained on {self.n_events} events, not {features.shape[1]}"
-            )
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
-            context = self.network.eval().embed(torch.from_numpy(features))
-            return np.asarray(self.network.flow.sample((count,), context).numpy(), float)
+    @property
+    def event_range(self) -> tuple[int, int]:
+        return int(self.familiarity.sizes[0]), int(self.familiarity.sizes[-1])
 
-    def posterior(self, events: Catalog, count: int = 4000, seed: int = 0) -> Posterior:
+    @torch.no_grad()
+    def given(self, features: np.ndarray) -> NeuralPosterior:
+        """For one summarised catalog, unchecked."""
+        hidden = self.network.embed([torch.from_numpy(features)[None]])
+        return NeuralPosterior(self.model, self.network, hidden)
+
+    def require_familiar(self, events: Catalog, features: np.ndarray) -> None:
+        for event in events:
+            runs = event.origin.get(PLAN)
+            if runs and runs.count(self.detector.tag) != runs.count(" yr"):
+                raise InputError(
+                    f"{event.place}: was simulated with {runs}, but the network was trained for "
+                    f"{self.detector.name} {self.detector.tag}"
+                )
+        self.familiarity.require(events, features)
+
+    def posterior(
+        self, events: Catalog, count: int = 10_000, seed: int | np.random.Generator = 0
+    ) -> Posterior:
         """Uncorrected draws: nothing here consults the likelihood."""
-        scores = self.draw_scores(summarise_events(events, self.detector)[None], count, seed)
-        values = self.model.prior_map.values(scores[:, 0])
-        draws = {name: values[name] for name in self.model.free_parameters}
-        draws |= {name: c for name, c in self.model.derive(values).items() if np.ptp(c)}
-        return Posterior({name: c[self.model.allowed(values)] for name, c in draws.items()})
+        require_count("the number of draws", count, 1, MAX_DRAWS)
+        features = summarise_events(events, self.detector)
+        self.require_familiar(events, features)
+        scores = self.given(features).draw_allowed(count, random_generator(seed))
+        return Posterior(self.model.reported(self.model.prior_map.values(scores)))
+
+    def require_match(self, model: Model | None, detector: Detector | None, place: str) -> None:
+        if detector is not None and detector.digest() != self.detector.digest():
+            raise InputError(
+                f"{place}: was trained for the detector {self.detector.name}, not for this "
+                f"{detector.name}; make one with `bhpop train`"
+            )
+        if model is not None:
+            model = model.with_default_redshift(self.model.limits.max_redshift)
+            _require_same_model(registry.fingerprint(self.model), model, place)
+
+    def digest(self) -> str:
+        return hashlib.sha256(
+            b"".join(w.tobytes() for w in self.network.weights().values())
+        ).hexdigest()
+
+    def write(self, folder: Path) -> None:
+        np.savez(folder / WEIGHTS, allow_pickle=False, **self.network.weights())
+        self.detector.write(folder / FILE_NAME)
+        content = {
+            "model": registry.fingerprint(self.model),
+            "detector": self.detector.digest(),
+            "architecture": asdict(self.network.shape),
+            "training": dict(self.training),
+            "familiarity": asdict(self.familiarity),
+        }
+        write_json(folder / SETTINGS, "network", content)
+
+    @classmethod
+    def read(cls, folder: Path, model: str | Path | Model | None = None) -> "Estimator":
+        """A user's own model must be given again: no saved file ever runs code."""
+        stored, detector = (
+            read_json(folder / SETTINGS, "network"),
+            Detector.read(folder / FILE_NAME),
+        )
+        with reading(folder / SETTINGS, "an estimator's settings"):
+            restored = registry.restore(stored["model"], model, str(folder))
+            _require_same_model(stored["model"], restored, str(folder))
+            if detector.digest() != stored["detector"]:
+                raise InputError(
+                    f"{folder / FILE_NAME}: is not the detector that it was trained for"
+                )
+            network = Network(Architecture(**stored["architecture"]))
+            familiarity = Familiarity.read(stored["familiarity"])
+        with reading(folder / WEIGHTS, "a network's weights"), np.load(folder / WEIGHTS) as weights:
+            network.with_weights(weights)
+        return cls(restored, detector, network, familiarity, stored["training"])
+
+
+def _require_same_model(trained: Mapping[str, Any], model: Model, place: str) -> None:
+    if difference := registry.difference(trained, registry.fingerprint(model)):
+        raise InputError(
+            f"{place}: was trained with {difference}; make one for this model with `bhpop train`"
+        )

@@ -1,65 +1,214 @@
-"""Training a neural posterior on a stream of simulated catalogs."""
+"""Training a neural posterior: simulate a bank of catalogs, then pass over it until done."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from itertools import takewhile
+from pathlib import Path
 
 import numpy as np
 import torch
+from pytorch_optimizer import SOAP
 
+from bhpop.catalogs.events import MAX_EVENTS
+from bhpop.populations import registry
 from bhpop.populations.model import Model
-from bhpop.runtime.compute import random_generator, threaded
-from bhpop.runtime.errors import FitError, ModelError, require_count
+from bhpop.populations.validation import check_model
+from bhpop.runtime.errors import FitError, InputError, ModelError, require_count, require_positive
+from bhpop.runtime.journal import Journal, open_journal
 from bhpop.runtime.progress import progress_bar
-from bhpop.sbi_runs.estimator import Estimator, Network
-from bhpop.sbi_runs.summaries import FEATURES, summarise_data
+from bhpop.runtime.runner import run_tasks, task_generator
+from bhpop.sbi_runs.bank import SHARD, Bank, ShardJob
+from bhpop.sbi_runs.estimator import Estimator
+from bhpop.sbi_runs.familiarity import Familiarity
+from bhpop.sbi_runs.network import Architecture, Network
 from bhpop.simulators.detector import Detector
-from bhpop.simulators.observing import simulate_batches
+from bhpop.simulators.observing import within_reach
 
-BATCH = 128
-# A simulation costs more than a training step on it, so each is used this often, from a buffer.
-REUSE = 8
-BUFFERED_EVENTS = 2_000_000
-LEARNING_RATE = 4e-3
+SIMULATION_SHARE = 0.25
+MAX_BANK_BYTES = 4e9
+MIN_SHARDS, MAX_HELD_OUT, FAMILIAR_SHARDS = 4, 16, 64
+SHARDS_PER_STEP = 2
+MAX_PASSES = 60
+LEARNING_RATE, WARM_UP_STEPS = 5e-3, 50
+# The learning rate falls to zero over this last share of the training.
+COOLING = 0.7
+CHECKS, PATIENCE = 40, 8
+CHECKPOINT = "checkpoint.npz"
+
+
+@dataclass
+class Progress:
+    """`share` runs from 0 to 1 over the time or the passes allowed; a plateau lowers `end`."""
+
+    simulation_seconds: float = 0.0
+    seconds: float = 0.0
+    steps: int = 0
+    share: float = 0.0
+    end: float = 1.0
+    losses: list[float] = field(default_factory=list)
 
 
 def train_estimator(
     model: Model,
     detector: Detector,
-    n_events: int,
-    catalogs: int,
-    seed: int | np.random.Generator = 0,
+    event_range: tuple[int, int],
+    minutes: float,
+    catalogs: int | None,
+    seed: int,
+    folder: str | Path | None = None,
+    scheduler: str | None = None,
 ) -> Estimator:
-    require_count("the number of training catalogs", catalogs, BATCH, 10**9)
+    _check_request(model, event_range, minutes, catalogs)
+    model = within_reach(model, [detector])
+    check_model(model, model.draw_prior(32))
+    settings = {"event_range": event_range, "minutes": minutes, "catalogs": catalogs, "seed": seed}
+    identity = {"model": registry.fingerprint(model), "detector": detector.digest()}
+    with open_journal(folder, identity | settings) as journal:
+        bank, rng = Bank(journal), task_generator(seed)
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(rng.integers(2**31))
+            network = Network(Architecture(model.prior_map.dimensions))
+        progress = _resume(journal, network)
+        if not progress.steps:
+            job = ShardJob(model, detector, event_range[1], seed)
+            _simulate(job, bank, progress, 60 * minutes * SIMULATION_SHARE, catalogs, scheduler)
+        numbers = bank.numbers()
+        network.to("cuda" if torch.cuda.is_available() else "cpu")
+        _optimise(network, bank, event_range, progress, 60 * minutes, seed)
+
+        def simulated(size: int) -> np.ndarray:
+            return np.vstack([bank.catalogs(n, size, rng)[1] for n in numbers[:FAMILIAR_SHARDS]])
+
+        familiarity = Familiarity.of(simulated, event_range)
+    timed_out = progress.steps < MAX_PASSES * (len(numbers) - _held_out(numbers)) / SHARDS_PER_STEP
+    training = {
+        "settings": settings,
+        "catalogs": len(numbers) * SHARD,
+        "stopped_by": "plateau" if progress.end < 1 else "time" if timed_out else "passes",
+        "minutes": (progress.simulation_seconds + progress.seconds) / 60,
+        "steps": progress.steps,
+        "validation_losses": progress.losses,
+    }
+    return Estimator(model, detector, network.cpu(), familiarity, training)
+
+
+def _check_request(
+    model: Model, event_range: tuple[int, int], minutes: float, catalogs: int | None
+) -> None:
+    require_count("the fewest events", event_range[0], 1, MAX_EVENTS)
+    require_count("the most events", event_range[1], event_range[0], MAX_EVENTS)
+    require_positive("the training time", minutes)
+    if catalogs is not None:
+        require_count("the number of training catalogs", catalogs, MIN_SHARDS * SHARD, 10**8)
     if model.spin is not None:
         raise ModelError(f"{model.name}: the network does not see spins; use a model without them")
-    rng, size = random_generator(seed), min(catalogs, BUFFERED_EVENTS // n_events)
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(rng.integers(2**31))
-        network = Network(model.prior_map.dimensions).train()
-    optimiser = torch.optim.AdamW(network.parameters(), LEARNING_RATE, weight_decay=0.01)
-    steps = catalogs * REUSE // BATCH
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATE, steps, pct_start=0.1)
-    features = np.empty((size, n_events, FEATURES), np.float32)
-    scores = np.empty((size, model.prior_map.dimensions), np.float32)
-    seen = 0
-    with progress_bar("Training", catalogs, "catalogs") as bar:
-        for batch in simulate_batches(model, detector, catalogs, n_events, rng):
-            count = len(batch.data.snr)
-            pieces = [batch.data.rows(np.s_[start : start + 16]) for start in range(0, count, 16)]
-            slots = np.arange(seen, seen + count) % size
-            features[slots] = np.concatenate(
-                threaded(lambda d: summarise_data(d, detector), pieces)
+    if not model.free_parameters:
+        raise InputError(f"every parameter of {model.name} is fixed: nothing to learn")
+
+
+def _resume(journal: Journal, network: Network) -> Progress:
+    if journal.has(CHECKPOINT):
+        with np.load(journal.folder / CHECKPOINT) as saved:
+            network.with_weights(saved)
+            return Progress(**{name: saved[name].tolist() for name in asdict(Progress())})
+    return Progress(**journal.read("clock.json")) if journal.has("clock.json") else Progress()
+
+
+def _simulate(
+    job: ShardJob,
+    bank: Bank,
+    progress: Progress,
+    seconds: float,
+    catalogs: int | None,
+    scheduler: str | None,
+) -> None:
+    most = max(int(MAX_BANK_BYTES // bank.shard_bytes(job.n_events)), MIN_SHARDS)
+    wanted, done = math.ceil(catalogs / SHARD) if catalogs else most, set(bank.numbers())
+    start = time.monotonic() - progress.simulation_seconds
+    missing = takewhile(
+        lambda number: number < MIN_SHARDS or time.monotonic() - start < seconds,
+        (number for number in range(wanted) if number not in done),
+    )
+    with progress_bar("Simulating", 100, "%") as bar:
+        for number, shard in run_tasks(job, missing, scheduler):
+            bank.add(number, shard)
+            done.add(number)
+            progress.simulation_seconds = time.monotonic() - start
+            bank.journal.write("clock.json", {"simulation_seconds": progress.simulation_seconds})
+            share = min(max(len(done) / wanted, progress.simulation_seconds / seconds), 1)
+            bar.update(int(100 * share) - bar.n)
+
+
+def _held_out(numbers: Sequence[int]) -> int:
+    return min(len(numbers) // 10 + 1, MAX_HELD_OUT)
+
+
+def _batches(
+    bank: Bank, numbers: Sequence[int], span: tuple[int, int], rng: np.random.Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """One catalog size for each shard, spread evenly in ln N."""
+    for place, number in enumerate(numbers):
+        size = span[0] * ((span[1] + 1) / span[0]) ** ((place + rng.random()) / len(numbers))
+        yield bank.catalogs(number, int(size), rng)
+
+
+def _loss(network: Network, batches: Iterator[tuple[np.ndarray, np.ndarray]]) -> torch.Tensor:
+    like = network.entry.weight
+    scores, features = zip(
+        *([torch.from_numpy(a).to(like) for a in b] for b in batches), strict=True
+    )
+    return -network.log_density(torch.cat(scores)[None], network.embed(features)).mean()
+
+
+def _optimise(
+    network: Network,
+    bank: Bank,
+    span: tuple[int, int],
+    progress: Progress,
+    seconds: float,
+    seed: int,
+) -> None:
+    numbers, rng = bank.numbers(), task_generator(seed, 0, progress.steps)
+    held_out, used = numbers[: _held_out(numbers)], np.array(numbers[_held_out(numbers) :])
+    max_steps = MAX_PASSES * len(used) / SHARDS_PER_STEP
+    seconds = max(seconds - progress.simulation_seconds, seconds / 2)
+    # Second-order steps: these small networks reach a given loss several times sooner than by Adam.
+    optimiser = SOAP(
+        network.parameters(), betas=(0.95, 0.99), precondition_frequency=20, weight_decay=0.02
+    )
+    first, start = progress.steps, time.monotonic() - progress.seconds
+    with progress_bar("Training", 100, "%") as bar:
+        while progress.share < progress.end:
+            warmth = (progress.steps - first + 1) / WARM_UP_STEPS
+            scale = min(warmth, 1, (1 - progress.share / progress.end) / COOLING)
+            optimiser.param_groups[0]["lr"] = LEARNING_RATE * scale
+            loss = _loss(
+                network, _batches(bank, rng.choice(used, SHARDS_PER_STEP).tolist(), span, rng)
             )
-            scores[slots] = model.prior_map.scores(batch.values)
-            seen += count
-            while schedule.last_epoch < seen * REUSE // BATCH:
-                rows = rng.integers(min(seen, size), size=BATCH)
-                loss = network.loss(
-                    torch.from_numpy(scores[rows]), torch.from_numpy(features[rows])
-                )
-                if not loss.isfinite():
-                    raise FitError(f"training on {model.name} diverged; narrow the priors")
-                optimiser.zero_grad()
-                loss.backward()
-                torch.nn.utils.clip_grad_norm_(network.parameters(), 2.0)
-                optimiser.step()
-                schedule.step()
-            bar.update(count)
-    return Estimator(model, detector, n_events, network.eval())
+            if not loss.isfinite():
+                raise FitError("the training diverged; narrow the priors")
+            optimiser.zero_grad()
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(network.parameters(), 5.0)
+            optimiser.step()
+            progress.steps, progress.seconds = progress.steps + 1, time.monotonic() - start
+            progress.share = max(progress.steps / max_steps, progress.seconds / seconds)
+            if progress.share >= min((len(progress.losses) + 1) / CHECKS, progress.end):
+                with torch.no_grad():
+                    same_events = task_generator(seed, 1, 0)
+                    _note(
+                        progress, float(_loss(network, _batches(bank, held_out, span, same_events)))
+                    )
+                with bank.journal.writing(CHECKPOINT) as path:
+                    np.savez(path, allow_pickle=False, **network.weights(), **asdict(progress))
+                bar.set_postfix_str(f"validation loss {progress.losses[-1]:.2f}")
+                bar.update(int(100 * min(progress.share / progress.end, 1)) - bar.n)
+
+
+def _note(progress: Progress, loss: float) -> None:
+    """On a plateau, bring the end forward, leaving a little time to cool."""
+    progress.losses.append(loss)
+    if len(progress.losses) - 1 - np.argmin(progress.losses) >= PATIENCE:
+        progress.end = min(progress.end, 1.25 * progress.share)

@@ -1,5 +1,7 @@
 """A detector: its optimal SNRs, the scatter about them, and its measurement widths."""
 
+import hashlib
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
@@ -146,6 +148,18 @@ class Detector:
         waveform = None if self.waveform_log_snr is None else self.waveform_log_snr + gain
         name = f"{self.name} × {range_factor:g}"
         return replace(self, name=name, log_snr=self.log_snr + gain, waveform_log_snr=waveform)
+
+    @property
+    def tag(self) -> str:
+        """A short hash of the selection function."""
+        selection = np.concatenate([self.log_snr.ravel(), self.offsets, self.time_shares])
+        return f"({hashlib.sha256(selection.tobytes()).hexdigest()[:6]})"
+
+    def digest(self) -> str:
+        """A hash of everything that decides what is detected and how it is measured."""
+        widths = {name: asdict(width) for name, width in self.widths.items()}
+        content = json.dumps([self.tag, self.scatter, widths], sort_keys=True)
+        return hashlib.sha256(content.encode()).hexdigest()
 
     def write(self, path: Path) -> None:
         write_json(path, "detector", asdict(self))

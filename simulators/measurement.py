@@ -98,8 +98,10 @@ def posterior_mass_ratios(detector: Detector, data: Observations, score: Array) 
     return np.exp(truncated_normal(data.log_mass_ratio, width, np.log(MIN_MASS_RATIO), 0.0, score))
 
 
-def posterior_samples(detector: Detector, data: Observations, scores: np.ndarray) -> Samples:
-    """The posterior at four rows of unit-normal `scores`, which broadcast against `data`.
+def posterior_coordinates(
+    detector: Detector, data: Observations, scores: np.ndarray
+) -> tuple[Array, Array, Array]:
+    """ln(chirp mass), q and ln(distance) at four rows of unit-normal `scores`, which broadcast.
 
     The sampling prior is flat in the stretched chirp mass and in ln q, and uniform in the
     volume within which a source of those masses is seen. The amplitude factor is marginalised.
@@ -116,6 +118,11 @@ def posterior_samples(detector: Detector, data: Observations, scores: np.ndarray
     shift = look_up_2d(_snr_shifts(), THRESHOLD / data.snr, (0.0, 1.0), scores[3], _SCORE_RANGE)
     log_distance = _log_reach(detector, log_chirp, ratio) - np.log(data.snr + shift)
     log_distance += detector.amplitude.from_score(amplitude_score)
+    return log_chirp, ratio, log_distance
+
+
+def posterior_samples(detector: Detector, data: Observations, scores: np.ndarray) -> Samples:
+    log_chirp, ratio, log_distance = posterior_coordinates(detector, data, scores)
     mass_1 = np.exp(log_chirp + log_primary_over_chirp(ratio))
     log_prior = log_sampling_prior(detector, log_chirp, ratio, log_distance)
     return Samples(mass_1, ratio * mass_1, np.exp(log_distance), log_prior)

@@ -13,6 +13,7 @@ from bhpop.populations.chain import RemnantChain
 from bhpop.populations.cosmology import Cosmology
 from bhpop.populations.model import Model
 from bhpop.populations.numerics import Array
+from bhpop.populations.parts import draw_count
 from bhpop.populations.population import Population, Values
 from bhpop.runtime.compute import KERNEL_OPTIONS, in_batches, keep_compilations, random_generator
 from bhpop.runtime.errors import ModelError, require_count
@@ -51,7 +52,7 @@ def draw_mergers(
     """`count` mergers for each set of `values`: detected ones, or all if there is no detector."""
     keep_compilations()
     draws = model.complete(values)
-    sets = len(next(iter(draws.values())))
+    sets = draw_count(draws)
     require_count("the number of mergers", count, 1, MAX_MERGERS // sets)
     blocks = -(-count // BLOCK)
     needed = -(-count // blocks)

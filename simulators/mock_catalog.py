@@ -17,7 +17,7 @@ from bhpop.simulators.detector import THRESHOLD
 from bhpop.simulators.measurement import Observations, posterior_samples
 from bhpop.simulators.mergers import draw_mergers
 from bhpop.simulators.mock_injections import InjectionCampaign
-from bhpop.simulators.observing import observe
+from bhpop.simulators.observing import observe, within_reach
 from bhpop.simulators.plans import Run, plan_origin
 from bhpop.simulators.spins import draw_spins, posterior_with_spins
 from bhpop.simulators.stages import STAGES, Stages
@@ -78,8 +78,7 @@ def draw_catalog(
 ) -> MockCatalog:
     """Exactly `n_events` detections, or a Poisson number at `rate` per Gpc³ and year at z = 0.2."""
     _check_request(n_events, rate, snr_floor)
-    farthest = max(run.detector.default_redshift(model.cosmology) for run in plan)
-    model = model.with_default_redshift(farthest)
+    model = within_reach(model, [run.detector for run in plan])
     draws = model.complete(values)
     if any(len(column) != 1 for column in draws.values()):
         raise InputError("one catalog takes one value for each parameter")

@@ -10,7 +10,7 @@ from bhpop.catalogs.injections import MAX_INJECTIONS, Injections
 from bhpop.catalogs.samples import Samples, SourceFrame
 from bhpop.populations.binaries import SPIN_RANGES
 from bhpop.populations.model import Model
-from bhpop.populations.numerics import Array, midpoints
+from bhpop.populations.numerics import Array, even_points, midpoints
 from bhpop.runtime.compute import threaded
 from bhpop.runtime.errors import require_count
 from bhpop.simulators.plans import Run, plan_origin
@@ -72,9 +72,9 @@ class InjectionCampaign:
         by_run = [run.years * run.detector.detection_probability(*binaries) for run in self.plan]
         return np.asarray(np.sum(by_run, axis=0) / self.years)
 
-    def _chunk(self, count: int, rng: np.random.Generator) -> Samples:
-        cells = rng.choice(len(self.chances), count, p=self.chances)
-        places = (np.array(np.unravel_index(cells, SHAPE)) + rng.random((3, count))).T / SHAPE
+    def _chunk(self, uniform: np.ndarray, rng: np.random.Generator) -> Samples:
+        count, cells = len(uniform), np.searchsorted(np.cumsum(self.chances)[:-1], uniform[:, 0])
+        places = (np.transpose(np.unravel_index(cells, SHAPE)) + uniform[:, 1:]) / SHAPE
         samples = Samples.from_source_frame(self._source(*places.T), self.model.cosmology)
         log_prior = samples.log_prior + np.log(self.chances[cells] * len(self.chances))
         spins = {}
@@ -92,11 +92,15 @@ class InjectionCampaign:
 
     def draw(self, count: int, rng: np.random.Generator) -> Injections:
         require_count("the number of injections", count, 1000, MAX_INJECTIONS)
-        sizes = np.diff([*range(0, count, CHUNK), count])
-        tasks = zip(sizes, rng.spawn(len(sizes)), strict=True)
-        found = Samples.joined(
-            threaded(lambda task: self._chunk(*task), tasks, progress="Injections")
-        )
+        chunks, shift = -(-count // CHUNK), rng.random(4)
+
+        def chunk(task: tuple[int, np.random.Generator]) -> Samples:
+            # Randomly shifted even points are unbiased, and far less noisy than independent ones.
+            return self._chunk(
+                (even_points(count, 4, np.s_[task[0] :: chunks]) + shift) % 1, task[1]
+            )
+
+        found = Samples.joined(threaded(chunk, enumerate(rng.spawn(chunks)), progress="Injections"))
         farthest = np.exp(
             self.model.cosmology.log_distance(np.array(self.model.limits.max_redshift))
         )

@@ -1,6 +1,6 @@
 """From mergers to noisy data: for one catalog, or for a batch that each have their own values."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,6 +24,13 @@ class Batch(NamedTuple):
     data: Observations
 
 
+def within_reach(model: Model, detectors: Iterable[Detector]) -> Model:
+    """`model`, ending where the farthest-seeing detector does unless it states its own limit."""
+    if model.max_redshift is not None:
+        return model
+    return model.with_default_redshift(max(d.default_redshift(model.cosmology) for d in detectors))
+
+
 def observe(
     model: Model,
     values: Mapping[str, Any] | None,
@@ -35,7 +42,7 @@ def observe(
 ) -> Batch:
     """`count` sources with an observed SNR above `threshold`, for each set of `values`."""
     rng, draws = random_generator(seed), model.complete(values)
-    model = model.with_default_redshift(detector.default_redshift(model.cosmology))
+    model = within_reach(model, [detector])
     mergers = draw_mergers(model, draws, count, detector, rng, stages, threshold)
     flat = [column.ravel() for column in mergers[:3]]
     starts = range(0, len(flat[0]), EVENTS_PER_TASK)
@@ -63,7 +70,7 @@ def simulate_batches(
 ) -> Iterator[Batch]:
     """Catalogs that each have their own prior draw, a batch at a time so that memory stays flat."""
     rng, size = random_generator(seed), max(EVENTS_PER_BATCH // n_events // 16 * 16, 1)
-    model = model.with_default_redshift(detector.default_redshift(model.cosmology))
+    model = within_reach(model, [detector])
     for start in range(0, catalogs, size):
         values = model.draw_prior(min(size, catalogs - start), rng)
         yield observe(model, values, n_events, detector, rng)

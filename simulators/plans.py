@@ -1,12 +1,9 @@
 """Observing plans: runs in sequence, each with a detector and a duration."""
 
-import hashlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
-
-import numpy as np
 
 from bhpop.catalogs.injections import PLAN
 from bhpop.runtime.errors import InputError
@@ -24,14 +21,11 @@ class Run(NamedTuple):
 
 def plan_origin(plan: Sequence[Run]) -> dict[str, str]:
     """Marks mock events and injections, so that those of different plans cannot be mixed."""
-    runs = []
-    for detector, years in plan:
-        selection = np.concatenate(
-            [detector.log_snr.ravel(), detector.offsets, detector.time_shares]
-        )
-        digest = hashlib.sha256(selection.tobytes()).hexdigest()[:6]
-        runs.append(f"{detector.name} ({digest}) for {years:g} yr")
-    return {PLAN: ", ".join(runs)}
+    return {PLAN: ", ".join(f"{d.name} {d.tag} for {years:g} yr" for d, years in plan)}
+
+
+def plan_identity(plan: Sequence[Run]) -> list[str]:
+    return [f"{detector.name} {detector.digest()} {years:g}" for detector, years in plan]
 
 
 def make_plan(choice: PlanChoice, years: float | None = None, range_factor: float = 1) -> list[Run]:

@@ -1,6 +1,6 @@
 """Detections predicted by real searches: found injections, resampled by population weight."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,10 @@ import numpy as np
 from bhpop.catalogs.injections import Injections
 from bhpop.catalogs.samples import Samples
 from bhpop.catalogs.weights import effective_size, relative_weights
+from bhpop.populations.binaries import BINARY_COLUMNS, binary_columns
 from bhpop.populations.model import Model
-from bhpop.populations.parts import Draws
+from bhpop.populations.parts import Draws, draw_count
+from bhpop.populations.population import CHUNK_DRAWS
 from bhpop.populations.validation import check_model
 from bhpop.runtime.compute import random_generator
 from bhpop.runtime.errors import MonteCarloError, require_count
@@ -17,13 +19,21 @@ from bhpop.runtime.errors import MonteCarloError, require_count
 EFFECTIVE_PER_DRAW = 4
 
 
-def log_population_weights(model: Model, draws: Draws, samples: Samples, place: str) -> np.ndarray:
-    """ln(mergers per detector year, over the density that `samples` were drawn under)."""
+def each_population_weight(
+    model: Model, draws: Draws, samples: Samples, place: str
+) -> Iterator[np.ndarray]:
+    """For each draw: ln(mergers per detector year, over the density that `samples` came from)."""
     source = samples.source_frame(model.cosmology)
     spins = samples.spin_columns(model.population.spin_columns, place)
-    log_prior = source.log_prior + samples.log_isotropic_spins(spins)
-    log_volume = model.cosmology.log_spacetime_volume(source.redshift)
-    return np.asarray(model.log_rate(draws, *source[:3], **spins) + log_volume - log_prior)
+    log_weight = model.cosmology.log_spacetime_volume(source.redshift) - source.log_prior
+    log_weight -= samples.log_isotropic_spins(spins)
+    log_weight[~model.limits.contain(*source[:3])] = -np.inf
+    population = model.population.resolved(draws)
+    columns = binary_columns(BINARY_COLUMNS, *source[:3]) | spins
+    for start in range(0, draw_count(draws), 2 * CHUNK_DRAWS):
+        some = {name: column[start : start + 2 * CHUNK_DRAWS] for name, column in draws.items()}
+        for log_density in population.tabulate(columns, some):
+            yield np.where(log_weight > -np.inf, log_density, 0) + log_weight
 
 
 def resample_injections(
@@ -40,22 +50,17 @@ def resample_injections(
     require_count("the number of events", n_events, 1, len(injections))
     model = model.with_default_redshift(injections.default_redshift(model.cosmology))
     rng, draws, rows = random_generator(seed), model.complete(values), []
-    sets = len(next(iter(draws.values())))
     check_model(model, {n: c[:32] for n, c in draws.items()}, injections.coverage(model.cosmology))
-    for start in range(0, sets, 32):
-        some = {name: column[start : start + 32] for name, column in draws.items()}
-        for log_weights in log_population_weights(
-            model, some, injections.samples, injections.place
-        ):
-            weights = relative_weights(log_weights)
-            effective = effective_size(weights)
-            if not effective >= EFFECTIVE_PER_DRAW * n_events:
-                raise MonteCarloError(
-                    f"{injections.place}: {effective:.0f} effective injections are too few to draw "
-                    f"{n_events} events from; it takes {EFFECTIVE_PER_DRAW * n_events}, so use "
-                    "more injections or a calibrated detector"
-                )
-            rows.append(rng.choice(len(weights), n_events, p=weights / weights.sum()))
+    for log_weights in each_population_weight(model, draws, injections.samples, injections.place):
+        weights = relative_weights(log_weights)
+        effective = effective_size(weights)
+        if not effective >= EFFECTIVE_PER_DRAW * n_events:
+            raise MonteCarloError(
+                f"{injections.place}: {effective:.0f} effective injections are too few to draw "
+                f"{n_events} events from; it takes {EFFECTIVE_PER_DRAW * n_events}, so use "
+                "more injections or a calibrated detector"
+            )
+        rows.append(rng.choice(len(weights), n_events, p=weights / weights.sum()))
     chosen = injections.samples[np.array(rows)]
     source = chosen.source_frame(model.cosmology)
     columns = {"mass_1": source.mass_1, "mass_2": source.mass_2, "redshift": source.redshift}

@@ -15,7 +15,7 @@ def bayes_factors(fits: Mapping[str, Summary]) -> list[dict[str, Any]]:
         raise InputError("a comparison needs two or more different fits")
     (first_label, first), *_ = fits.items()
     for label, fit in fits.items():
-        if fit["log_evidence"] is None:
+        if fit.get("log_evidence") is None:
             raise InputError(f"{label}: has no evidence; fit it again with the default sampler")
         for data in ("events", "injections"):
             if fit["data"][f"{data}_digest"] != first["data"][f"{data}_digest"]:

@@ -1,20 +1,25 @@
 """Curves that follow from a posterior, with credible bands."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
 
 import jax
 import numpy as np
+from scipy.special import ndtri
 
 from bhpop.catalogs.posterior import QUANTILES, Posterior
-from bhpop.populations.chain import RemnantChain
+from bhpop.catalogs.summary_file import Grid
+from bhpop.populations.binaries import Limits
+from bhpop.populations.chain import TAPER_START, RemnantChain
 from bhpop.populations.marginals import MASS_RATIOS, Marginals, marginals, rate_redshift
 from bhpop.populations.model import Model
 from bhpop.populations.numerics import Array
-from bhpop.runtime.compute import using
+from bhpop.populations.parts import Scope
+from bhpop.runtime.compute import over_draws, using
 from bhpop.runtime.errors import InputError, ModelError
+from bhpop.studies.carbon import GapEdge
 
 CURVE_DRAWS = 512
 Numbers = Sequence[float] | np.ndarray
@@ -56,7 +61,7 @@ class Derived:
 
     @cached_property
     def _rows(self) -> np.ndarray:
-        return np.linspace(0, len(self.posterior) - 1, CURVE_DRAWS).astype(int)
+        return self.posterior.spread_rows(CURVE_DRAWS)
 
     @cached_property
     def _values(self) -> dict[str, np.ndarray]:
@@ -74,6 +79,8 @@ class Derived:
             raise InputError(f"the population spans z = 0 to {limit:g}, not {redshift:g}")
 
     def _total(self, redshift: float) -> np.ndarray:
+        if "rate" not in self.posterior.draws:
+            raise InputError("uncorrected neural draws have no rate; infer with --injections")
         anchor = self._at(rate_redshift(self.model.limits))
         growth = np.exp(self._at(redshift).log_total.astype(float) - anchor.log_total)
         return np.asarray(self.posterior["rate"][self._rows] * growth)
@@ -117,22 +124,42 @@ class Derived:
             )
         return self._over_redshift(lambda z: self._at(z).mass_quantile(percent / 100), redshifts)
 
-    def growth_credibility(self) -> float | None:
-        """The probability that the mass scale grows with redshift; None if it cannot change.
+    def growth(self) -> np.ndarray | None:
+        """Draws that are positive where the mass scale grows with redshift; None if it cannot.
 
         Without the model's own measure of growth, m_99% at z = 1 is compared with that at z = 0.
         """
-        if self.model.growth is not None:
-            growth = self.model.evaluate(
-                self.model.growth, self.model.values_of(self.posterior.draws)
-            )
-        elif self.model.population.masses_evolve:
-            growth = np.diff(
-                self.mass_percentile([0, min(1, self.model.limits.max_redshift)]).draws
-            )
+        model = self.model
+        if model.growth is not None:
+            growth = model.evaluate(model.growth, model.values_of(self.posterior.draws))
+        elif model.population.masses_evolve:
+            growth = np.diff(self.mass_percentile([0, min(1, model.limits.max_redshift)]).draws)[
+                :, 0
+            ]
         else:
             return None
-        return float(np.mean(growth > 0)) if growth.any() else None
+        return growth if np.ptp(growth) else None
+
+    def growth_credibility(self) -> float | None:
+        """The probability that the mass scale grows with redshift; None if it cannot change."""
+        growth = self.growth()
+        return None if growth is None else float(np.mean(growth > 0))
+
+    def grids(self) -> dict[str, Grid]:
+        """The curves of a popsummary file. R(z) is costlier, so it has fewer draws."""
+        at, few = f"at z = {rate_redshift(self.model.limits):g}", self.posterior.spread_rows(64)
+        bands = {
+            "mass_1": (self.mass_spectrum(), self._rows, f"dR/dm1 {at}, in 1/(Gpc3 yr solMass)"),
+            "mass_ratio": (self.mass_ratio_distribution(), self._rows, f"p(q) {at}"),
+            "redshift": (
+                Derived(self.model, self.posterior.spread(64)).rate_history(),
+                few,
+                "R(z) in 1/(Gpc3 yr)",
+            ),
+        }
+        return {
+            name: Grid(band.x, band.draws, rows, text) for name, (band, rows, text) in bands.items()
+        }
 
     def fingerprint(self) -> list[float]:
         """A few numbers that change with the model's physics, and not with its file's layout."""
@@ -151,26 +178,64 @@ class Derived:
     def reproduces(self, fingerprint: Sequence[float]) -> bool:
         return bool(np.allclose(self.fingerprint(), fingerprint, rtol=0.003, atol=0.003))
 
-    def _along_progenitors(self, stage: str, redshift: float) -> Band:
-        chain = self.model.mass
-        if not isinstance(chain, RemnantChain):
+    @property
+    def _chain(self) -> RemnantChain:
+        if not isinstance(self.model.mass, RemnantChain):
             raise ModelError(f"{self.model.name} has no progenitors: it is given as a density")
+        return self.model.mass
+
+    def _log_curves(
+        self, stage: Callable[[Array, Scope], Array], span: Numbers, redshift: float
+    ) -> Band:
         self._check_redshift(redshift)
-        log_masses = np.linspace(*chain.log_progenitor_range, 400)
-
-        def curve(values: dict[str, Array]) -> Any:
-            scope = self.model.population.scope({"redshift": np.array(redshift)}, values)
-            return getattr(chain, stage)(log_masses, scope)
-
+        log_masses = np.linspace(span[0], span[1], 400)
         with using("single"):
-            return Band(np.exp(log_masses), np.exp(jax.jit(jax.vmap(curve))(self._values)))
+            curves = _curves(stage, self.model.limits, log_masses, redshift, self._values)
+        return Band(np.exp(log_masses), np.exp(np.asarray(curves, float)))
 
     def progenitor_function(self, redshift: float = 0.0) -> Band:
         """dN/dM of progenitors, in the model's own scale (1 at 20 M☉ for the built-in one)."""
-        per_log_mass = self._along_progenitors("log_progenitors", redshift)
-        return Band(per_log_mass.x, per_log_mass.draws / per_log_mass.x)
+        band = self._log_curves(
+            self._chain.log_progenitors, self._chain.log_progenitor_range, redshift
+        )
+        return Band(band.x, band.draws / band.x)
 
-    def remnant_map(self, redshift: float = 0.0) -> Band:
-        """The median remnant mass against progenitor mass."""
-        band = self._along_progenitors("log_remnant", redshift)
-        return Band(band.x, np.where(band.draws < 1e-5, 0, band.draws))
+    def remnant_map(self, redshift: float = 0.0, percent: float = 50.0) -> Band:
+        """The median remnant mass against progenitor mass, or another percentile of its scatter."""
+        band = self._log_curves(self._chain.log_remnant, self._chain.log_progenitor_range, redshift)
+        scatter = np.exp(self._values["sigma"] * ndtri(percent / 100))[:, None]
+        return Band(band.x, np.where(band.draws < 1e-5, 0, band.draws * scatter))
+
+    def black_hole_function(self, redshift: float = 0.0, first_generation: bool = False) -> Band:
+        """dN/dm of single black holes before pairing, on the scale of `progenitor_function`."""
+        chain = replace(self._chain, second_generation=False) if first_generation else self._chain
+        span = np.log([TAPER_START, self.model.limits.max_mass])
+        return self._log_curves(_Single(chain), span, redshift)
+
+    def carbon_rate(self, table: str | Path | None = None) -> dict[str, np.ndarray]:
+        """Draws of `sigma_c12` and `s_300` from `m_bh_max`, and whether each is `extrapolated`.
+
+        `table` has the columns sigma_c12 and edge_mass; the default is an approximation.
+        """
+        return GapEdge.read(table).reaction_rate(self.posterior["m_bh_max"])
+
+
+@dataclass(frozen=True)
+class _Single:
+    chain: RemnantChain
+
+    def __call__(self, log_mass: Array, scope: Scope) -> Array:
+        return self.chain.log_density({**scope, "log_mass_1": log_mass, "log_mass_2": log_mass}) / 2
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _curves(
+    stage: Callable[[Array, Scope], Array],
+    limits: Limits,
+    log_masses: Array,
+    redshift: Array,
+    draws: Scope,
+) -> Array:
+    return over_draws(
+        lambda v: stage(log_masses, {**v, "limits": limits, "redshift": redshift}), draws
+    )

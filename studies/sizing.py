@@ -27,6 +27,7 @@ def sized_data(
     rng: np.random.Generator,
     samples: int | None = None,
     injections: int | None = None,
+    enlargement: int = 1,
 ) -> MockData:
     """Sizes that are not given come from a pilot, whose own draws are then dropped."""
     if samples is not None:
@@ -43,10 +44,12 @@ def sized_data(
     # Samples in proportion to each event's standard error give the least total (Neyman).
     best = np.sqrt(event_noise) * np.sqrt(event_noise).sum() / TARGET_VARIANCE
     counts = (
-        np.full(len(mock), samples) if samples else best.clip(MIN_SAMPLES, MAX_SAMPLES_PER_EVENT)
+        np.full(len(mock), samples)
+        if samples
+        else np.minimum(enlargement * best.clip(MIN_SAMPLES), MAX_SAMPLES_PER_EVENT)
     )
     if injections is None:
-        injections = max(int(injection_noise / TARGET_VARIANCE), MIN_INJECTIONS)
+        injections = enlargement * max(int(injection_noise / TARGET_VARIANCE), MIN_INJECTIONS)
         if injections > MAX_INJECTIONS:
             raise InputError(
                 f"{len(mock):,} events need {injections:,} injections for a precise likelihood, "

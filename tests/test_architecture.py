@@ -1,5 +1,6 @@
 import ast
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -51,12 +52,19 @@ def test_every_public_name_loads_and_no_module_shadows_one():
     ("code", "absent"),
     [
         ("import bhpop.cli as c; c.main(['fit', '--modle', 'x'])", ["jax", "torch"]),
-        ("import bhpop; bhpop.fit, bhpop.simulate", ["torch", "matplotlib"]),
+        (
+            "import bhpop; bhpop.fit, bhpop.simulate, bhpop.recover, bhpop.forecast",
+            ["torch", "matplotlib", "distributed"],
+        ),
     ],
 )
 def test_heavy_libraries_load_only_when_needed(code, absent):
     check = f"; import sys; assert not set({absent}) & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", code + check]).returncode == 0
+
+
+def test_the_api_reference_is_current():
+    assert runpy.run_path(ROOT / "docs/api.py")["reference"]() == (ROOT / "docs/api.md").read_text()
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)

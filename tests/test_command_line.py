@@ -43,7 +43,19 @@ MISTAKES = {
     f"{FIT} {DATA} --sampler nust": "did you mean nuts",
     f"{FIT} {DATA} --cosmology Plank18": "did you mean Planck18",
     f"{FIT} {DATA} --seed -1": "seed must be",
-    f"{FIT} {DATA} --nonsense": "unrecognized arguments",
+    f"{FIT} {DATA} --nonsense": "unknown option '--nonsense'",
+    f"{FIT} {DATA} --sampelr nuts": "did you mean --sampler",
+    f"{FIT} {DATA} --max-far 0.25": "already counted as found",
+    f"{FIT} {DATA} --select gwtc5": "unknown event list",
+    "forcast": "did you mean forecast",
+    "forecast --model truncated --sizes 100,1,000": "whole numbers, such as",
+    "forecast --model truncated --against-fix kappa=0 --catalogs 5": "at least 19 catalogs",
+    "forecast --truth mock": "not a bhpop fit file",
+    "recover --model truncated --catalogs 1000000": "from 1 to 100,000",
+    "recover --model truncated --route nueral": "did you mean neural",
+    "recover --model truncated --scheduler nonsense://127.0.0.1:1": "no Dask scheduler",
+    "check mock --exclude GW190521": "not a bhpop fit file",
+    "reproduce golomb-2024 --events mock": "give both --events and --injections",
     f"fit --model progenitr {DATA}": "unknown model 'progenitr'; did you mean progenitor",
     f"fit --model broken.py {DATA}": "broken.py, line 2: NameError",
     "simulate --model truncated --n-events 5 --set mass=3": "unknown truncated parameter 'mass'",
@@ -106,6 +118,9 @@ def test_simulate_fit_and_compare_beside_a_users_own_likelihood_module(tmp_path)
     assert len(summary["data"]["injections"]["sha256"]) == 64
     assert {"report.html", "corner.png", "corner.pdf", "posterior.nc"} <= set(summary["files"])
     assert sorted(path.name for path in (tmp_path / "b").iterdir()) == [
+        "events.csv",
+        "popsummary.h5",
+        "posterior.csv",
         "posterior.nc",
         "summary.json",
     ]

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from helpers import REFERENCED, log_population_weights
 from scipy import stats
 
 import bhpop
@@ -11,7 +12,6 @@ from bhpop.catalogs.injections import Injections
 from bhpop.catalogs.samples import Samples, SourceFrame
 from bhpop.populations.binaries import Limits
 from bhpop.populations.cosmology import choose_cosmology
-from bhpop.populations.registry import BUILT_IN
 from bhpop.simulators.calibration import all_under_reference
 from bhpop.simulators.detection import detect
 from bhpop.simulators.detector import log_optimal_snr, table_coordinates, table_nodes
@@ -19,7 +19,6 @@ from bhpop.simulators.measurement import posterior_samples
 from bhpop.simulators.mergers import draw_mergers
 from bhpop.simulators.noise import waveform_log_snr
 from bhpop.simulators.observing import observe
-from bhpop.simulators.resampling import log_population_weights
 from bhpop.simulators.widths import QUANTITIES, median_chirp_mass, posterior_widths
 from bhpop.studies.detector_checks import largest_gap, source_columns
 
@@ -204,7 +203,7 @@ def test_a_calibration_on_half_of_the_injections_predicts_the_other_half(real):
         for rows in (first, ~first)
     )
     detector, failures = bhpop.calibrate(train).detector, []
-    for name in BUILT_IN:
+    for name in REFERENCED:
         fit = bhpop.fit(name, *real(name), effective_draws=300)
         draws = fit.model.values_of({key: c[:100] for key, c in fit.posterior.draws.items()})
         errors, gaps = selection_errors(detector, held_out, fit.model, draws)

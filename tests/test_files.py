@@ -32,7 +32,7 @@ def write_event(path, label="C01:Mixed", **changes):
     ("changes", "message"),
     [
         ({"mass_1": lambda x: np.append(x[:-1], np.nan)}, "not a finite number in 1 of 50 rows"),
-        ({"mass_2": lambda x: -x}, "not positive"),
+        ({"mass_2": lambda x: -x}, "not a positive number"),
         ({"mass_2": lambda x: 3 * x}, "second mass is the heavier"),
         ({"luminosity_distance": lambda x: x / 1000}, "Mpc, not Gpc"),
         ({"luminosity_distance": lambda x: 0 * x}, "not a positive number"),

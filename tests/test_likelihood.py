@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from astropy.cosmology import FlatLambdaCDM
+from helpers import REFERENCED
 
 import bhpop
 from bhpop.catalogs.events import Catalog
 from bhpop.likelihood.subset import Subsets
-from bhpop.populations.registry import BUILT_IN
 
 VALUES = {"m_min": 5.0, "alpha_1": -2.0, "beta": 1.5, "m_break": 60.0, "kappa": 2.0}
 
@@ -105,7 +105,7 @@ def test_subset_sums_are_unbiased(mock):
     assert abs(ratios.mean() - 1) < 4 * ratios.std() / np.sqrt(len(ratios))
 
 
-@pytest.mark.parametrize("name", [name for name in BUILT_IN if name != "power-law-peak"])
+@pytest.mark.parametrize("name", [name for name in REFERENCED if name != "power-law-peak"])
 def test_differences_match_the_reference(name, real, reference):
     points = reference[name]["fixed_points"]
     values = {key: [point["values"][key] for point in points] for key in points[0]["values"]}

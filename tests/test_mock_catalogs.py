@@ -4,6 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from helpers import log_population_weights
 from scipy import stats
 
 import bhpop
@@ -11,7 +12,6 @@ from bhpop.runtime.errors import MonteCarloError
 from bhpop.simulators.mergers import draw_mergers
 from bhpop.simulators.mock_catalog import draw_catalog
 from bhpop.simulators.plans import make_plan
-from bhpop.simulators.resampling import log_population_weights
 
 SMALL = {"n_samples": 20, "n_injections": 20_000}
 

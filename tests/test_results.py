@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import log_population_weights
 from scipy import stats
 
 import bhpop
 from bhpop.catalogs.events import Catalog
 from bhpop.catalogs.posterior import Posterior
-from bhpop.simulators.resampling import log_population_weights
 from bhpop.studies.derived import Derived
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"

@@ -5,13 +5,13 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
+from helpers import REFERENCED
 from scipy import special, stats
 
 import bhpop
 from bhpop.catalogs.events import Catalog
 from bhpop.likelihood import adaptation
 from bhpop.likelihood.exact import Likelihood
-from bhpop.populations.registry import BUILT_IN
 from bhpop.runtime.errors import FitError, MonteCarloError
 
 SMOOTH = {"m_min": 5.0, "m_break": 60.0, "beta": 1.0}
@@ -179,7 +179,7 @@ def test_the_progenitor_fits_match_the_reference(real, reference):
 @pytest.mark.validate
 @pytest.mark.parametrize("seed", [0, 1, 2])
 def test_every_fit_matches_the_reference(seed, real, reference):
-    check_against_reference(BUILT_IN, real, reference, seed)
+    check_against_reference(REFERENCED, real, reference, seed)
 
 
 @pytest.mark.validate

@@ -1,0 +1,63 @@
+"""The record of a result's data, and reading those data again from it."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from bhpop.catalogs.event_files import read_events
+from bhpop.catalogs.events import Catalog, Event
+from bhpop.catalogs.injection_files import read_injections
+from bhpop.catalogs.injections import Injections, combined
+from bhpop.catalogs.sampling_priors import DISTANCE_PRIORS
+from bhpop.runtime.errors import InputError
+
+
+def describe_data(events: Catalog, injections: Injections | None) -> dict[str, Any]:
+    record = {
+        "working_folder": str(Path.cwd()),
+        "events_digest": events.digest(),
+        "events": [{"name": e.name, "samples": len(e.samples), **e.origin} for e in events],
+    }
+    if injections is None:
+        return record
+    return record | {
+        "injections_digest": injections.digest(),
+        "injections": dict(injections.origin),
+    }
+
+
+def _find(record: Mapping[str, Any], folder: Path, option: str) -> Path:
+    for path in (folder / record["path"], Path(record["path"])) if "path" in record else ():
+        if path.exists():
+            return path
+    raise InputError(f"{record.get('path', 'the data of this fit')}: not found; pass {option}")
+
+
+def _choices(record: Mapping[str, Any]) -> dict[str, Any]:
+    choices = {name: record[name] for name in ("label", "mass_frame") if name in record}
+    if record.get("distance_prior") in DISTANCE_PRIORS:
+        choices["distance_prior"] = record["distance_prior"]
+    return choices
+
+
+def reread_events(records: Sequence[Mapping[str, Any]], folder: Path) -> Catalog:
+    by_file: dict[Path, dict[str, Event]] = {}
+    events = []
+    for record in records:
+        path = _find(record, folder, "--events")
+        if path not in by_file:
+            by_file[path] = {event.name: event for event in read_events(path, **_choices(record))}
+        if record["name"] not in by_file[path]:
+            raise InputError(f"{path}: no longer holds {record['name']}; pass --events")
+        events.append(by_file[path][record["name"]])
+    return Catalog(events)
+
+
+def reread_injections(record: Mapping[str, Any], folder: Path) -> Injections:
+    if "parts" in record:
+        return combined([reread_injections(part, folder) for part in json.loads(record["parts"])])
+    choices: dict[str, Any] = {n: float(record[n]) for n in ("max_far", "min_snr") if n in record}
+    if "searches" in record:
+        choices["searches"] = record["searches"].split()
+    return read_injections(_find(record, folder, "--injections"), **choices)

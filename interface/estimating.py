@@ -1,0 +1,149 @@
+"""`bhpop.train`, `bhpop.estimator` and `bhpop.infer`: the neural route."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bhpop.catalogs.events import Catalog
+from bhpop.catalogs.injections import Injections
+from bhpop.catalogs.rereading import describe_data
+from bhpop.fitting import Fit, exact_result
+from bhpop.likelihood.exact import Likelihood
+from bhpop.populations import registry
+from bhpop.populations.model import Model
+from bhpop.reports.study_tables import training_table
+from bhpop.reports.text import TextTable
+from bhpop.result import Result, late_report
+from bhpop.runtime.compute import random_generator
+from bhpop.runtime.errors import InputError
+from bhpop.sbi_runs.estimator import SHIPPED_FOLDER, Estimator
+from bhpop.sbi_runs.summaries import summarise_events
+from bhpop.sbi_runs.training import train_estimator
+from bhpop.simulators.detector import Detector, find_detector
+from bhpop.studies.two_routes import corrected
+
+if TYPE_CHECKING:
+    from bhpop.reports.page import Page
+
+
+@dataclass(repr=False)
+class Training(Result):
+    estimator: Estimator
+    info: dict[str, Any]
+
+    kind = "training"
+
+    def summary(self) -> TextTable:
+        return training_table(self.info)
+
+    def _write(self, folder: Path) -> None:
+        self.estimator.write(folder)
+
+    def _page(self) -> "Page":
+        return late_report("study").training_page(self.info)
+
+
+EstimatorChoice = Estimator | Training | Model | str | Path
+
+
+def train(
+    model: str | Path | Model,
+    *,
+    detector: str | Path | Detector = "o3",
+    min_events: int = 20,
+    max_events: int = 500,
+    minutes: float = 60.0,
+    catalogs: int | None = None,
+    seed: int = 0,
+    work_folder: str | Path | None = None,
+    scheduler: str | None = None,
+) -> Training:
+    """Train one neural posterior for all catalogs of `min_events` to `max_events`.
+
+    Args:
+        minutes: The time budget, of which at most a quarter goes to simulating.
+        catalogs: Simulate no more than this many; by default, up to 4 GB of them.
+        work_folder: Keep simulations and checkpoints here, and resume from them.
+        scheduler: The address of a Dask scheduler to simulate on.
+    """
+    chosen, span = (registry.model(model), find_detector(detector)), (min_events, max_events)
+    trained = train_estimator(*chosen, span, minutes, catalogs, seed, work_folder, scheduler)
+    info = {"model": registry.describe(trained.model), "detector": trained.detector.name}
+    return Training(trained, info | {"training": trained.training})
+
+
+def estimator(
+    choice: EstimatorChoice,
+    *,
+    model: str | Path | Model | None = None,
+    detector: str | Path | Detector | None = None,
+) -> Estimator:
+    """A trained network: from a training or its folder, or the one shipped for a model.
+
+    It is refused unless it matches any `model` and `detector` given. A network for your own
+    model needs that model, since no saved file ever runs code.
+    """
+    wanted = None if model is None else registry.model(model)
+    if isinstance(choice, Training | Estimator):
+        found, place = choice.estimator if isinstance(choice, Training) else choice, "the network"
+    elif isinstance(choice, Model) or choice in registry.BUILT_IN or str(choice).endswith(".py"):
+        wanted = registry.model(choice)
+        if wanted.name not in [folder.name for folder in SHIPPED_FOLDER.iterdir()]:
+            raise InputError(
+                f"no network is shipped for {wanted.name}; make one with `bhpop train`, and pass "
+                "its folder as --estimator"
+            )
+        found, place = Estimator.read(SHIPPED_FOLDER / wanted.name), "the shipped network"
+    else:
+        found, place = Estimator.read(Path(choice), wanted), str(choice)
+    found.require_match(wanted, None if detector is None else find_detector(detector), place)
+    return found
+
+
+def infer(
+    network: EstimatorChoice,
+    events: Catalog,
+    injections: Injections | None = None,
+    *,
+    draws: int | None = None,
+    seed: int = 0,
+) -> Fit:
+    """The neural posterior of `events`. `network` is anything that `bhpop.estimator` takes.
+
+    With `injections`, the exact likelihood corrects the draws, and the result is an exact fit.
+    Without, they are uncorrected, and a catalog unlike the simulations is refused.
+
+    Args:
+        draws: Effective draws if corrected (2,000), and draws if not (10,000).
+    """
+    found, rng = estimator(network), random_generator(seed)
+    if injections is not None:
+        likelihood = Likelihood(found.model, events, injections)
+        neural = found.given(summarise_events(events, found.detector))
+        draws = 2000 if draws is None else draws
+        exact, report = corrected(neural, likelihood, draws, rng)
+        settings = {
+            "sampler": "neural",
+            "effective_draws": draws,
+            "max_variance": None,
+            "seed": seed,
+        }
+        result = exact_result(likelihood, exact, settings)
+        result.info |= {"corrected": True, "network": report | {"training": found.training}}
+        return result
+    posterior = found.posterior(events, 10_000 if draws is None else draws, rng)
+    result = Fit(found.model, posterior, {}, events)
+    result.info = {
+        "corrected": False,
+        "parameters": posterior.quantiles(),
+        "ess": len(posterior),
+        "growth_credibility": result.growth_credibility(),
+        "model": registry.describe(found.model),
+        "settings": {"sampler": "neural", "draws": len(posterior), "seed": seed},
+        "diagnostics": {},
+        "network": {"training": found.training},
+        "data": describe_data(events, None),
+    }
+    if not result.info["model"]["built_in"]:
+        result.info["fingerprint"] = result.fingerprint()
+    return result

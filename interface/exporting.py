@@ -1,0 +1,113 @@
+"""`bhpop.export` and `bhpop.download`: catalogs in compact files, or in gwpopulation's."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import platformdirs
+
+from bhpop.catalogs.event_files import read_events
+from bhpop.catalogs.event_lists import MAX_FAR
+from bhpop.catalogs.events import Catalog
+from bhpop.catalogs.export import write_for_gwpopulation
+from bhpop.catalogs.fetching import fetch, is_cached
+from bhpop.catalogs.injection_files import read_injections
+from bhpop.catalogs.injections import Injections
+from bhpop.catalogs.releases import RELEASES, Archives
+from bhpop.catalogs.rereading import describe_data
+from bhpop.catalogs.stored import write_events, write_injections
+from bhpop.reports.text import TextTable, events_table
+from bhpop.result import Result, late_report
+from bhpop.runtime.errors import DownloadError, InputError, unknown
+from bhpop.runtime.output import SUMMARY
+from bhpop.runtime.progress import is_quiet
+
+if TYPE_CHECKING:
+    from bhpop.reports.page import Page
+
+
+@dataclass(repr=False)
+class SavedCatalog(Result):
+    events: Catalog
+    injections: Injections
+    info: dict[str, Any]
+
+    kind = "catalog"
+
+    def summary(self) -> TextTable:
+        return events_table(self.info["data"])
+
+    def _write(self, folder: Path) -> None:
+        if self.info["for_gwpopulation"]:
+            write_for_gwpopulation(folder, self.events, self.injections, self.info["spins"])
+        else:
+            write_events(folder / "events.h5", self.events)
+            write_injections(folder / "injections.h5", self.injections)
+
+    def _page(self) -> "Page":
+        return late_report("check").catalog_page(self.events, self.info["data"])
+
+
+def export(
+    events: Catalog,
+    injections: Injections,
+    *,
+    gwpopulation: bool = False,
+    spins: Sequence[str] = (),
+) -> SavedCatalog:
+    """Only the columns that a fit needs, with their priors; `save` writes them.
+
+    Args:
+        gwpopulation: Write source-frame tables in its convention, and not bhpop's compact files.
+        spins: For gwpopulation: none, ["chi_eff"], or a_1, a_2, cos_tilt_1 and cos_tilt_2.
+    """
+    if spins and not gwpopulation:
+        raise InputError("bhpop's own files keep every spin; choose spins only for gwpopulation")
+    injections.require_cover(events)
+    info = {"data": describe_data(events, injections), "for_gwpopulation": gwpopulation}
+    return SavedCatalog(events, injections, info | {"spins": list(spins)})
+
+
+def download(
+    name: str, *, cache: str | Path | None = None, mirror: str | None = None
+) -> SavedCatalog:
+    """An LVK catalog of binary black holes below one false alarm a year, with its injections.
+
+    Args:
+        name: "gwtc2" (44 events), "o3" (59), "gwtc3" (69) or "gwtc4".
+        cache: Keeps the released files and a compact copy; by default, the user's cache folder.
+        mirror: A server that has https://HOST/PATH at MIRROR/HOST/PATH.
+    """
+    if name not in RELEASES:
+        raise unknown("catalog", name, RELEASES)
+    root = Path(cache or platformdirs.user_cache_dir("bhpop")).resolve()
+    compact = root / "catalogs" / name
+    if not (compact / SUMMARY).exists():
+        _build(name, root / "released", compact, Archives(mirror))
+    return export(read_events(compact), read_injections(compact / "injections.h5"))
+
+
+def _build(name: str, cache: Path, compact: Path, archives: Archives) -> None:
+    release = RELEASES[name](archives)
+    missing = [file for file in release.injections + release.events if not is_cached(file, cache)]
+    size = sum(file.size for file in missing)
+    cache.mkdir(parents=True, exist_ok=True)
+    if not is_quiet():
+        print(
+            f"Downloading {len(missing)} files, {size / 1e9:.2f} GB, into {cache}", file=sys.stderr
+        )
+    if size > (free := shutil.disk_usage(cache).free):
+        raise DownloadError(
+            f"{cache}: has {free / 1e9:.2f} GB free, and {name} needs {size / 1e9:.2f}"
+        )
+    with tempfile.TemporaryDirectory(dir=cache) as scratch:
+        # The injections come first: a layout that cannot be read then costs no further download.
+        injections = read_injections(
+            *(p for f in release.injections for p in fetch(f, cache, Path(scratch)))
+        )
+        events = read_events([p for f in release.events for p in fetch(f, cache, Path(scratch))])
+    export(events.marked({MAX_FAR: "1"}), injections).save(compact, report=False)

@@ -1,0 +1,130 @@
+"""Numbered, independent tasks on Dask: in this process, or on the workers of a scheduler."""
+
+import logging
+import pickle
+import sys
+import sysconfig
+import threading
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from itertools import islice
+from typing import Any, TypeVar
+
+import cloudpickle
+import numpy as np
+
+from bhpop.runtime.compute import CORES, keep_compilations
+from bhpop.runtime.errors import BhpopError, InputError, require_count
+from bhpop.runtime.journal import Journal
+from bhpop.runtime.progress import progress_bar
+
+Outcome = TypeVar("Outcome")
+MAX_CATALOGS = 100_000
+# Each task spreads its own kernels over the cores, so more tasks at once would only take memory.
+LOCAL_TASKS = min(CORES, 8)
+CONNECT_SECONDS = 10
+
+# One copy of a job serves all its tasks in a process; a copy for each would recompile its model.
+_JOBS: dict[str, Callable[[int], Any]] = {}
+_LOCK = threading.Lock()
+
+
+def task_generator(seed: int, *numbers: int) -> np.random.Generator:
+    """Random numbers that belong to a task, whichever worker runs it and whenever."""
+    require_count("seed", seed, 0, 2**63 - 1)
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=numbers))
+
+
+def _perform(key: str, packed: bytes, number: int) -> tuple[int, Any]:
+    with _LOCK:
+        if key not in _JOBS:
+            keep_compilations()
+            _JOBS.clear()
+            _JOBS[key] = pickle.loads(packed)
+        job = _JOBS[key]
+    try:
+        return number, job(number)
+    except BhpopError as error:
+        return number, error
+
+
+def _packed(job: Callable[[int], Any]) -> bytes:
+    """The user's own modules travel by value, since workers cannot import them."""
+    installed = tuple(sysconfig.get_paths()[name] for name in ("stdlib", "purelib", "platlib"))
+    for name, module in list(sys.modules.items()):
+        file = vars(module).get("__file__") if hasattr(module, "__dict__") else None
+        plain = file and "." not in name and not hasattr(module, "__path__")
+        if plain and file and file.endswith(".py") and not file.startswith(installed):
+            cloudpickle.register_pickle_by_value(module)
+    return bytes(cloudpickle.dumps(job))
+
+
+@contextmanager
+def _client(scheduler: str | None) -> Iterator[Any]:
+    import distributed
+
+    with ExitStack() as stack:
+        # Threads share compiled code, and need no __main__ guard in the user's script.
+        target = scheduler or stack.enter_context(
+            distributed.LocalCluster(
+                n_workers=1,
+                threads_per_worker=LOCAL_TASKS,
+                processes=False,
+                memory_limit=0,
+                dashboard_address="127.0.0.1:0",
+                worker_dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": False},
+                silence_logs=logging.CRITICAL,
+            )
+        )
+        try:
+            client = distributed.Client(target, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError) as error:
+            raise InputError(f"{scheduler}: no Dask scheduler answers there: {error}") from error
+        yield stack.enter_context(closing(client))
+
+
+def run_tasks(
+    job: Callable[[int], Outcome], numbers: Iterable[int], scheduler: str | None = None
+) -> Iterator[tuple[int, Outcome]]:
+    """Yield (number, job(number)) as each ends. `numbers` is drawn on only as workers free up."""
+    import distributed
+
+    key, waiting = uuid.uuid4().hex, iter(numbers)
+    with _client(scheduler) as client:
+        _JOBS[key] = job
+        # As a task and not as scattered data, the job outlives the worker that holds it.
+        packed = client.submit(bytes, _packed(job) if scheduler else b"", key=f"job-{key}")
+        running = distributed.as_completed(loop=client.loop)
+        try:
+            while True:
+                room = 2 * max(sum(client.nthreads().values()), 1) - running.count()
+                for number in islice(waiting, max(room, 0)):
+                    name = f"task-{key}-{number}"
+                    running.add(client.submit(_perform, key, packed, number, key=name))
+                if running.is_empty():
+                    return
+                number, outcome = next(running).result()
+                if isinstance(outcome, BhpopError):
+                    raise outcome
+                yield number, outcome
+        except (distributed.KilledWorker, distributed.CancelledError) as error:
+            raise BhpopError(
+                f"{scheduler}: lost its scheduler or workers; run the same command to resume"
+            ) from error
+        finally:
+            _JOBS.pop(key, None)
+
+
+def run_catalogs(
+    job: Callable[[int], dict[str, Any]], count: int, journal: Journal, scheduler: str | None
+) -> list[dict[str, Any]]:
+    """job(0) to job(count − 1), each saved as it ends, and skipped if the journal has it."""
+    names = [f"catalog-{number}.json" for number in range(count)]
+    missing = [number for number, name in enumerate(names) if not journal.has(name)]
+    with progress_bar("Catalogs", len(missing), "catalogs") as bar:
+        for number, record in run_tasks(job, missing, scheduler) if missing else ():
+            journal.write(names[number], record)
+            bar.update()
+    return [journal.read(name) for name in names]

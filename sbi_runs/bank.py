@@ -1,0 +1,68 @@
+"""Simulated catalogs for training, written to disk in shards and streamed back."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bhpop.populations.model import Model
+from bhpop.runtime.journal import Journal
+from bhpop.runtime.runner import task_generator
+from bhpop.sbi_runs.summaries import FEATURES, summarise_data
+from bhpop.simulators.detector import Detector
+from bhpop.simulators.observing import observe
+
+SHARD = 128
+
+
+def simulate_summaries(
+    model: Model, detector: Detector, catalogs: int, n_events: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Prior draws as unit-normal scores, and the (catalogs, events, features) that they give."""
+    values = model.draw_prior(catalogs, rng)
+    data = observe(model, values, n_events, detector, rng).data
+    # A few thousand events at a time stay in the cache.
+    step = max(2000 // n_events, 1)
+    pieces = [data.rows(np.s_[start : start + step]) for start in range(0, catalogs, step)]
+    features = np.concatenate([summarise_data(piece, detector, rng) for piece in pieces])
+    return model.prior_map.scores(values), features
+
+
+@dataclass(frozen=True)
+class ShardJob:
+    model: Model
+    detector: Detector
+    n_events: int
+    seed: int
+
+    def __call__(self, number: int) -> np.ndarray:
+        rng = task_generator(self.seed, number)
+        scores, features = simulate_summaries(self.model, self.detector, SHARD, self.n_events, rng)
+        layout = [("scores", "f4", scores.shape[1:]), ("features", "f2", features.shape[1:])]
+        shard = np.empty(SHARD, layout)
+        shard["scores"], shard["features"] = scores, features
+        return shard
+
+
+@dataclass(frozen=True)
+class Bank:
+    """Events are independent, so any of a catalog's events are a smaller catalog."""
+
+    journal: Journal
+
+    @staticmethod
+    def shard_bytes(n_events: int) -> int:
+        return SHARD * n_events * len(FEATURES) * 2
+
+    def numbers(self) -> list[int]:
+        return sorted(int(path.stem[6:]) for path in self.journal.folder.glob("shard-*.npy"))
+
+    def add(self, number: int, shard: np.ndarray) -> None:
+        with self.journal.writing(f"shard-{number}.npy") as path:
+            np.save(path, shard)
+
+    def catalogs(
+        self, number: int, n_events: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        shard = np.load(self.journal.folder / f"shard-{number}.npy")
+        chosen = rng.permutation(shard["features"].shape[1])[:n_events]
+        return shard["scores"].copy(), np.take(shard["features"], chosen, axis=1)

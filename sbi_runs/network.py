@@ -1,0 +1,115 @@
+"""A network over the set of events, feeding sbi's spline flow."""
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import torch
+from sbi.neural_nets import posterior_nn
+from torch import Tensor, nn
+
+from bhpop.sbi_runs.summaries import FEATURES
+
+# Raised inside sbi's flow library, where users can do nothing about it.
+warnings.filterwarnings("ignore", "torch.triangular_solve is deprecated", module="nflows")
+
+
+@dataclass(frozen=True)
+class Architecture:
+    parameters: int
+    event_width: int = 48
+    pooled: int = 80
+    counted: int = 24
+    width: int = 160
+    blocks: int = 2
+    context: int = 40
+    flow_width: int = 64
+    transforms: int = 3
+    bins: int = 8
+
+
+class Network(nn.Module):
+    """Averaging over events makes it blind to their order.
+
+    It works on the priors' unit-normal scores, so no draw can leave the prior. A predicted mean
+    and covariance take up the narrowing with catalog size, and leave only the shape to the flow.
+    """
+
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        self.shape, size = shape, shape.parameters
+        widths = (len(FEATURES), shape.event_width, shape.event_width, shape.pooled)
+        self.per_event = nn.Sequential(
+            *(m for a, b in pairwise(widths) for m in (nn.Linear(a, b), nn.SiLU()))
+        )
+        self.entry = nn.Linear(shape.pooled + shape.counted + 1, shape.width)
+        self.blocks = nn.ModuleList(
+            nn.Sequential(
+                nn.Linear(shape.width, shape.width), nn.SiLU(), nn.Linear(shape.width, shape.width)
+            )
+            for _ in range(shape.blocks)
+        )
+        self.context = nn.Linear(shape.width, shape.context)
+        self.affine = nn.Linear(shape.width, size * (size + 3) // 2)
+        nn.init.zeros_(self.affine.weight)
+        nn.init.zeros_(self.affine.bias)
+        build = posterior_nn(
+            "nsf",
+            "none",
+            "none",
+            hidden_features=shape.flow_width,
+            num_transforms=shape.transforms,
+            num_bins=shape.bins,
+            num_blocks=1,
+            tail_bound=4.0,
+        )
+        self.flow = build(torch.randn(8, size), torch.randn(8, shape.context))
+
+    def embed(self, batches: Sequence[Tensor]) -> Tensor:
+        """One row for each catalog of each batch. Batches may differ in their number of events."""
+        rows = []
+        for catalogs in batches:
+            count, means = catalogs.shape[1], self.per_event(catalogs).mean(dim=1)
+            # Sums let one rare event, such as the heaviest, matter in a catalog of any size.
+            sums = torch.asinh(means[:, : self.shape.counted] * (count / 4)) / 2
+            rows.append(
+                torch.cat([means, sums, means.new_full((len(means), 1), math.log(count / 100))], 1)
+            )
+        hidden: Tensor = self.entry(torch.cat(rows))
+        for block in self.blocks:
+            hidden = hidden + block(hidden)
+        return hidden
+
+    def _whitening(self, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The mean, a triangular matrix that whitens about it, and ln of its determinant."""
+        size, raw = self.shape.parameters, self.affine(hidden)
+        mean, log_diagonal = raw[:, :size], 6 * torch.tanh(raw[:, size : 2 * size] / 6)
+        lower = torch.eye(size, device=raw.device).repeat(len(raw), 1, 1)
+        rows, columns = torch.tril_indices(size, size, -1)
+        lower[:, rows, columns] = raw[:, 2 * size :]
+        return mean, lower * log_diagonal.exp()[:, None, :], log_diagonal.sum(dim=1)
+
+    def log_density(self, scores: Tensor, hidden: Tensor) -> Tensor:
+        """For `scores` of shape (draws, catalogs, parameters)."""
+        mean, matrix, log_determinant = self._whitening(hidden)
+        whitened = torch.einsum("cij,dcj->dci", matrix, scores - mean)
+        result: Tensor = self.flow.log_prob(whitened, self.context(hidden)) + log_determinant
+        return result
+
+    def draw(self, count: int, hidden: Tensor, rng: np.random.Generator) -> Tensor:
+        """(draws, catalogs, parameters). torch's own generator is shared by all threads."""
+        mean, matrix, _ = self._whitening(hidden)
+        noise = mean.new_tensor(rng.standard_normal((count * len(mean), mean.shape[1])))
+        context = self.context(hidden).repeat(count, 1)
+        whitened = self.flow.net._transform.inverse(noise, context)[0].reshape(count, *mean.shape)
+        return mean + torch.einsum("cij,dcj->dci", torch.linalg.inv(matrix), whitened)
+
+    def weights(self) -> dict[str, np.ndarray]:
+        return {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
+
+    def with_weights(self, weights: Mapping[str, np.ndarray]) -> "Network":
+        self.load_state_dict({name: torch.from_numpy(weights[name]) for name in self.state_dict()})
+        return self

@@ -1,0 +1,199 @@
+"""Future catalogs under each hypothesis, and the statistics that would tell them apart."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bhpop.catalogs.events import Catalog, Event
+from bhpop.catalogs.injections import Injections
+from bhpop.catalogs.samples import Samples
+from bhpop.likelihood.adaptation import Search
+from bhpop.likelihood.exact import Likelihood
+from bhpop.likelihood.importance import importance_sample, quick_sample
+from bhpop.likelihood.sparse import event_rows
+from bhpop.likelihood.target import CatalogTarget, ProductTarget
+from bhpop.runtime.errors import FitError, ModelError
+from bhpop.runtime.runner import task_generator
+from bhpop.sbi_runs.summaries import point_estimates, summarise_data, summarise_events
+from bhpop.simulators.future import Arrivals, draw_arrivals
+from bhpop.simulators.measurement import posterior_samples
+from bhpop.simulators.mock_catalog import draw_catalog
+from bhpop.simulators.plans import Run
+from bhpop.studies.contenders import PILOT_DRAWS, Analysis, Contender, Data, Hypothesis
+from bhpop.studies.mock_fits import one_of
+from bhpop.studies.redshift_bins import catalog_statistics
+
+ROUGH_PICKS, CLOSE_PICKS, FULL_DRAWS = 64, 192, 400
+# Beyond this, an ln Bayes factor is far from any threshold, and a rough value will do.
+DECISIVE = 6.0
+EVEN_SAMPLES = 1024
+# Samples of each event up to each catalog size. They fall again where memory would run short.
+CORRECTING_SAMPLES = ((128, 2048), (256, 4096), (512, 8192), (1024, 4096), (np.inf, 2048))
+INJECTIONS_PER_EVENT, MIN_INJECTIONS = 2500, 200_000
+FULL_SAMPLES_PER_EVENT, MIN_FULL_SAMPLES, MAX_FULL_SAMPLES = 30, 5000, 12_000
+PILOT_EVENTS = 10
+
+
+def _close(analyses: Sequence[Analysis]) -> bool:
+    return (
+        len(analyses) == 2 and abs(analyses[0].log_evidence - analyses[1].log_evidence) < DECISIVE
+    )
+
+
+def _statistics(analyses: Sequence[Analysis], features: np.ndarray) -> dict[str, float]:
+    statistics = {}
+    if len(analyses) == 2:
+        statistics["log_bayes_factor"] = analyses[0].log_evidence - analyses[1].log_evidence
+    for growth in [analysis.growth for analysis in analyses if analysis.growth is not None][:1]:
+        # The small second term orders the catalogs in which every draw has the same sign.
+        statistics["growth_credibility"] = float(
+            np.mean(growth > 0) + 1e-7 * growth.mean() / growth.std()
+        )
+    return statistics | catalog_statistics(*point_estimates(features))
+
+
+class ForecastJob:
+    """Catalog `number` belongs to each hypothesis in turn; its smaller sizes are its first events.
+
+    The first `verified` catalogs are also fitted in full, with ordinary samples and injections,
+    at each size where the Bayes factor is not decisive.
+    """
+
+    def __init__(
+        self,
+        hypotheses: Sequence[Hypothesis],
+        data: Data | None,
+        plan: Sequence[Run],
+        sizes: Sequence[int],
+        verified: int,
+        seed: int,
+    ) -> None:
+        self.data, self.plan, self.verified, self.seed = data, plan, verified, seed
+        self.n_observed = len(data[0]) if data else 0
+        self.sizes = [size for size in sizes if size > self.n_observed]
+        self.n_new = max(sizes) - self.n_observed
+        rng, first = task_generator(seed), hypotheses[0]
+        typical = {name: float(np.median(c)) for name, c in first.some_values(PILOT_DRAWS).items()}
+        self.pilots = [draw_catalog(first.model, typical, [run], rng, PILOT_EVENTS) for run in plan]
+        sets = [
+            (pilot.events(64, rng), self._injections(run, rng))
+            for run, pilot in enumerate(self.pilots)
+        ]
+        new = [size - self.n_observed for size in self.sizes]
+        self.contenders = [Contender(hypothesis, data, sets, new, rng) for hypothesis in hypotheses]
+        self.features = [summarise_events(data[0], plan[0].detector)] if data else []
+
+    def _injections(self, run: int, rng: np.random.Generator) -> Injections:
+        return self.pilots[run].campaign.draw(
+            max(INJECTIONS_PER_EVENT * self.n_new, MIN_INJECTIONS), rng
+        )
+
+    def observed_statistics(self) -> dict[str, float] | None:
+        analyses = [contender.today for contender in self.contenders if contender.today]
+        return _statistics(analyses, self.features[0]) if analyses else None
+
+    def __call__(self, number: int) -> dict[str, Any]:
+        repeat, side = divmod(number, len(self.contenders))
+        rng, hypothesis = task_generator(self.seed, side, repeat), self.contenders[side].hypothesis
+        truth = one_of(hypothesis.truths, rng)
+        record = {"catalog": number, "hypothesis": side, "truth": dict(truth)}
+        try:
+            rate = truth.pop("rate")
+            runs = draw_arrivals(hypothesis.model, truth, rate, self.plan, self.n_new, rng)
+            return record | {"sizes": self._follow(runs, side, number < self.verified, rng)}
+        except (FitError, ModelError) as error:
+            return record | {"failure": str(error)}
+
+    def _counts(self, runs: Sequence[Arrivals], size: int) -> np.ndarray:
+        """How many events each run has given when the catalog reaches `size`."""
+        reached = np.cumsum([0, *(len(run.years) for run in runs)])
+        return np.diff(reached.clip(max=size - self.n_observed))
+
+    def _follow(
+        self, runs: Sequence[Arrivals], side: int, verify: bool, rng: np.random.Generator
+    ) -> list[dict[str, Any]]:
+        features = np.vstack(
+            [*self.features, *(summarise_data(run.data, run.detector) for run in runs)]
+        )
+        years = np.concatenate([run.years for run in runs])
+        rows = []
+        for size, analyses in zip(self.sizes, list(self._quick_fits(runs, rng)), strict=True):
+            quantiles = analyses[side].posterior.quantiles()
+            rows.append(
+                {
+                    "years": years[size - self.n_observed - 1],
+                    "statistics": _statistics(analyses, features[:size]),
+                    "width_90": {name: q["q95"] - q["q05"] for name, q in quantiles.items()},
+                }
+            )
+            if verify and (_close(analyses) or len(analyses) == 1):
+                rows[-1]["full_statistics"] = _statistics(
+                    self._full_fits(runs, size, rng), features[:size]
+                )
+        return rows
+
+    def _quick_fits(
+        self, runs: Sequence[Arrivals], rng: np.random.Generator
+    ) -> Iterator[list[Analysis]]:
+        """Each size starts from the posteriors of the one before."""
+        samples = {
+            i: run.even_samples(len(run.years), EVEN_SAMPLES)
+            for i, run in enumerate(runs)
+            if len(run.years)
+        }
+        rows = [{i: event_rows(c.model, s) for i, s in samples.items()} for c in self.contenders]
+        proposals = [list(contender.proposals) for contender in self.contenders]
+        for step, size in enumerate(self.sizes):
+            counts = {i: count for i, count in enumerate(self._counts(runs, size)) if count}
+            try:
+                searches = []
+                for contender, own, earlier in zip(self.contenders, rows, proposals, strict=True):
+                    first = {
+                        i: {name: c[:n] for name, c in own[i].items()} for i, n in counts.items()
+                    }
+                    searches.append(contender.search(first, step, earlier, rng))
+                    earlier.append(searches[-1].proposal)
+                picks = ROUGH_PICKS if len(searches) == 2 else CLOSE_PICKS
+                analyses = [Analysis.of(s.target.model, quick_sample(s, picks)) for s in searches]
+                if _close(analyses):
+                    more = next(count for most, count in CORRECTING_SAMPLES if size <= most)
+                    analyses = self._refined(
+                        searches, [runs[i].even_samples(n, more) for i, n in counts.items()]
+                    )
+            except FitError:
+                analyses = self._full_fits(runs, size, rng)
+            yield analyses
+
+    def _refined(self, searches: Sequence[Search], samples: Sequence[Samples]) -> list[Analysis]:
+        analyses = []
+        for contender, search in zip(self.contenders, searches, strict=True):
+            sampled = quick_sample(search, CLOSE_PICKS)
+            analysis = Analysis.of(contender.model, sampled)
+            correction = contender.correction(search, sampled, samples)
+            analyses.append(replace(analysis, log_evidence=analysis.log_evidence + correction))
+        return analyses
+
+    def _full_fits(
+        self, runs: Sequence[Arrivals], size: int, rng: np.random.Generator
+    ) -> list[Analysis]:
+        sets, count = (
+            [self.data] if self.data else [],
+            int(np.clip(FULL_SAMPLES_PER_EVENT * size, MIN_FULL_SAMPLES, MAX_FULL_SAMPLES)),
+        )
+        for place, (run, n_events) in enumerate(zip(runs, self._counts(runs, size), strict=True)):
+            events = [
+                Event(
+                    str(row),
+                    posterior_samples(
+                        run.detector, run.data.rows(row), rng.normal(size=(4, count))
+                    ),
+                )
+                for row in range(n_events)
+            ]
+            sets += [(Catalog(events), self._injections(place, rng))] if events else []
+        models = [contender.hypothesis.model for contender in self.contenders]
+        targets = [ProductTarget([CatalogTarget(Likelihood(m, *s)) for s in sets]) for m in models]
+        searches = [Search(target, np.inf, rng).temper() for target in targets]
+        return [Analysis.of(s.target.model, importance_sample(s, FULL_DRAWS)) for s in searches]

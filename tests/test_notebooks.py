@@ -1,0 +1,25 @@
+"""The notebooks run at small size, and show tables and figures."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+NOTEBOOKS = sorted((Path(__file__).resolve().parents[1] / "notebooks").glob("*.ipynb"))
+SMALL = {"N_EVENTS": "20", "CATALOGS": "2", "SIZES": "[10]"}
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_runs(path, tmp_path):
+    notebook = nbformat.read(path, 4)
+    for cell in notebook.cells:
+        cell.source = re.sub(
+            r"^([A-Z_]+) = .*", lambda m: f"{m[1]} = {SMALL[m[1]]}", cell.source, flags=re.M
+        )
+    nbclient.execute(notebook, cwd=tmp_path, timeout=600)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    assert {"text/html", "image/png"} <= {
+        kind for output in outputs for kind in output.get("data", {})
+    }
+    assert not [output.text for output in outputs if output.get("name") == "stderr"]
