@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bhpop.catalogs.event_layouts import Layout
+from bhpop.catalogs.event_layouts import PRIOR_COLUMNS, Layout
 from bhpop.catalogs.samples import Samples, SourceFrame, require_rows
 from bhpop.catalogs.sampling_priors import (
     DISTANCE_PRIORS,
@@ -22,6 +22,8 @@ Columns = Mapping[str, np.ndarray]
 MASS_FRAMES = ("detector", "source")
 # Below this median, in Mpc, distances are taken to be in Gpc. No such black holes have been seen.
 NEAREST = 40.0
+# Above these, they are taken to be in parsecs, and masses in kilograms.
+FARTHEST, HEAVIEST = 1e6, 1e5
 
 
 def _require_positive(columns: Columns, place: str) -> None:
@@ -31,8 +33,8 @@ def _require_positive(columns: Columns, place: str) -> None:
         if "mass" in name or name in ("luminosity_distance", "redshift", "prior"):
             require_rows(np.isfinite(column), place, f"{name} is not a finite number")
             require_rows(column > 0, place, f"{name} is not a positive number")
-        if name in ("weight", "weights") and np.ptp(column):
-            raise InputError(f"{place}: its samples have weights; resample them to equal weights")
+        if name.startswith(("mass_1", "mass_2", "chirp")) and np.median(column) > HEAVIEST:
+            raise InputError(f"{place}: {name} is above {HEAVIEST:g}; it must be in solar masses")
 
 
 def gwpopulation_samples(
@@ -45,9 +47,8 @@ def gwpopulation_samples(
         "mass_ratio" in columns
     ):
         raise InputError(
-            f"{place}: cannot tell what `prior` is a density over; keep mass_1, mass_ratio or "
-            "mass_2, redshift, and either no spin, chi_eff, or all four components; or drop "
-            "`prior` and state --distance-prior and --mass-frame"
+            f"{place}: cannot tell what `prior` is a density over; keep only those columns: one of "
+            "mass_ratio and mass_2, and either no spin, chi_eff, or all four components"
         )
     mass_1 = columns["mass_1"]
     log_prior = columns["ln_prior"] if "ln_prior" in columns else np.log(columns["prior"])
@@ -106,6 +107,8 @@ def _distances(columns: Columns, place: str) -> tuple[np.ndarray, np.ndarray]:
         distance = np.exp(lvk.log_distance(z))
     elif np.median(distance) < NEAREST:
         raise InputError(f"{place}: distances are below {NEAREST:g}; they must be in Mpc, not Gpc")
+    elif np.median(distance) > FARTHEST:
+        raise InputError(f"{place}: distances are above {FARTHEST:g}; they must be in Mpc")
     return distance, 1 + (lvk.redshift(distance) if z is None else z)
 
 
@@ -125,14 +128,19 @@ def event_samples(
 ) -> tuple[Samples, dict[str, str]]:
     """The samples, and the choices behind them. Stated ones serve where a file is silent."""
     columns = layout.columns
-    if (
-        {"prior", "ln_prior"} & set(columns)
-        and {"mass_1", "redshift"} <= set(columns)
-        and "luminosity_distance" not in columns
-        and mass_frame != "detector"
-    ):
+    if set(PRIOR_COLUMNS) & set(columns):
+        if (
+            {"mass_1", "redshift"} - set(columns)
+            or "luminosity_distance" in columns
+            or mass_frame == "detector"
+        ):
+            raise InputError(
+                f"{place}: a prior column is read only in gwpopulation's convention: beside "
+                "source-frame mass_1 and redshift, with no luminosity_distance; convert the table, "
+                "or delete that column and state --distance-prior"
+            )
         return gwpopulation_samples(columns, place), {"distance_prior": "its prior column"}
-    _require_positive({n: c for n, c in columns.items() if n != "prior"}, place)
+    _require_positive(columns, place)
     frame = layout.mass_frame or mass_frame
     distance, stretch = _distances(columns, place)
     masses = _detector_masses(columns, frame, stretch, place)

@@ -100,6 +100,8 @@ def _selection(
         )
     if tables:
         return passing(read_candidates(tables), max_far, min_secondary_mass), max_far
+    if max_far != 1 or min_secondary_mass != 3:
+        raise InputError("choosing events by false-alarm rate or by mass takes --gwosc-tables")
     return None if select is None else event_list(str(select)), max_far
 
 
@@ -108,8 +110,7 @@ def _entries(sources: Iterable[Any]) -> Iterator[tuple[str, Any]]:
     for number, source in enumerate(sources, 1):
         if isinstance(source, str | Path):
             for path in _expand(Path(source)):
-                match = re.search(r"GW\d{6}(_\d{6})?", path.name)
-                yield full_name(match[0]) if match else path.stem, path
+                yield _event_name(path) or path.stem, path
         elif hasattr(source, "columns") or (isinstance(source, Mapping) and "mass_1" in source):
             yield f"event-{number}", source
         elif isinstance(source, Mapping):
@@ -118,36 +119,32 @@ def _entries(sources: Iterable[Any]) -> Iterator[tuple[str, Any]]:
             yield from _entries(source)
 
 
+def _event_name(path: Path) -> str | None:
+    match = re.search(r"GW\d{6}(_\d{6})?", path.name)
+    return full_name(match[0]) if match else None
+
+
 def _expand(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
-    if (path / "events.h5").is_file() and (path / "summary.json").is_file():
-        return [path / "events.h5"]
+    for saved in (path / "events.h5", path / "events"):
+        if saved.exists() and (path / "summary.json").is_file():
+            return _expand(saved)
     files = [
-        file for file in sorted(path.iterdir()) if not re.search(r"^\.|priorChoices", file.name)
+        f
+        for f in sorted(path.iterdir())
+        if not re.search(r"^(\.|README)|priorChoices", f.name, re.I)
     ]
-    # Notes and checksums lie beside posterior files, so other text counts only if named for an
-    # event, or if there is nothing else.
-    tables = [
-        file
-        for file in files
-        if file.suffix.lower() in TABLES and not file.name.upper().startswith("README")
-    ]
-    results = [
-        file for file in files if file.suffix.lower() in HDF5 or file.name.endswith("result.json")
-    ]
-    if not results + tables:
-        raise InputError(
-            f"{path}: holds no event files ({', '.join(HDF5 + TABLES)} or *result.json)"
-        )
-    return sorted(
-        results
-        + [
-            f
-            for f in tables
-            if not results or f.suffix.lower() != ".txt" or re.search(r"GW\d{6}", f.name)
-        ]
-    )
+    chosen = [f for f in files if f.suffix.lower() in HDF5 or f.name.endswith("result.json")]
+    # Notes lie beside posterior files, so .txt counts only if there is nothing else.
+    chosen += [f for f in files if f.suffix.lower() in TABLES and f.suffix.lower() != ".txt"]
+    chosen = chosen or [f for f in files if f.suffix.lower() == ".txt"]
+    # Whatever alone bears an event's name is read or refused: skipping it would lose the event.
+    present = {None, *map(_event_name, chosen)}
+    chosen += [file for file in files if _event_name(file) not in present]
+    if not chosen:
+        raise InputError(f"{path}: holds no event files ({', '.join(HDF5 + TABLES)}, *result.json)")
+    return sorted(chosen)
 
 
 def _read(
@@ -167,7 +164,7 @@ def _read(
         return [Event(name, samples, origin | choices)]
 
     if not isinstance(entry, Path):
-        return event(frame_layout(entry), f"event {name}", {})
+        return event(frame_layout(entry, f"event {name}"), f"event {name}", {})
     if entry.suffix.lower() in (".pkl", ".pickle"):
         raise InputError(
             f"{entry}: a pickle can run code, so bhpop opens none; pass its frames in Python"
@@ -177,6 +174,8 @@ def _read(
             return event(table_layout(entry), str(entry), provenance(entry))
         if entry.suffix.lower() == ".json":
             return event(json_layout(entry), str(entry), provenance(entry))
+        if entry.suffix.lower() not in HDF5 and not h5py.is_hdf5(entry):
+            raise InputError(f"{entry}: is not HDF5, bilby JSON, or a table ({', '.join(TABLES)})")
         with h5py.File(entry) as file:
             if has_stamp(file.attrs, "events"):
                 return read_stored_events(file, entry, room)

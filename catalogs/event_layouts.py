@@ -35,7 +35,14 @@ COLUMNS = (
     *(f"{mass}_{frame}" for mass in _MASSES for frame in ("source", "detector")),
     *(*SPIN_RANGES, "tilt_1", "tilt_2", "chi_1", "chi_2"),
 )
-TABLE_COLUMNS = (*COLUMNS, "prior", "ln_prior", "weight", "weights")
+PRIOR_COLUMNS = ("prior", "ln_prior")
+# Columns that must not vary within one event's equally weighted samples, and what it means if so.
+_CONSTANT = {
+    start + end: "its samples have weights; resample them to equal weights"
+    for start in ("", "log", "log_", "ln", "ln_", "sample_", "importance_")
+    for end in ("weight", "weights", "wt", "w")
+} | dict.fromkeys(("event", "event_name", "event_id"), "it holds several events; give each its own")
+_TABLE_COLUMNS = (*COLUMNS, *PRIOR_COLUMNS, *_CONSTANT)
 _GWTC1_FIELDS = {
     "mass_1": "m1_detector_frame_Msun",
     "mass_2": "m2_detector_frame_Msun",
@@ -95,14 +102,24 @@ def json_layout(path: Path) -> Layout:
     return _bilby(result["posterior"]["content"], result["priors"])
 
 
+def _require_constant(columns: Any, place: str) -> None:
+    for name, meaning in _CONSTANT.items():
+        if name in columns and len(set(columns[name])) > 1:
+            raise InputError(f"{place}: {name} varies, so {meaning}")
+
+
 def table_layout(path: Path) -> Layout:
-    table = read_table(path, TABLE_COLUMNS, at_least=3)
-    return Layout({name: table.numbers(name) for name in table.columns})
+    table = read_table(path, _TABLE_COLUMNS, at_least=3)
+    _require_constant(table.columns, str(path))
+    return Layout({name: table.numbers(name) for name in table.columns if name not in _CONSTANT})
 
 
-def frame_layout(frame: Any) -> Layout:
+def frame_layout(frame: Any, place: str) -> Layout:
     """A pandas frame, or a dict of columns."""
-    return Layout({name: np.asarray(frame[name], float) for name in TABLE_COLUMNS if name in frame})
+    _require_constant(frame, place)
+    return Layout(
+        {n: np.asarray(frame[n], float) for n in (*COLUMNS, *PRIOR_COLUMNS) if n in frame}
+    )
 
 
 def _bilby(posterior: Mapping[str, Any], priors: Mapping[str, Any]) -> Layout:

@@ -82,3 +82,10 @@ class Catalog:
         """Equal for the same samples under the same priors, in any order of events."""
         parts = [f"{e.samples.digest()} {e.samples.log_prior.mean():.3f}" for e in self]
         return hashlib.sha256(" ".join(sorted(parts)).encode()).hexdigest()
+
+
+def require_read(given: object, kind: type, reader: str) -> None:
+    if not isinstance(given, kind):
+        raise InputError(
+            f"pass the data through bhpop.{reader} first, not as a {type(given).__name__}"
+        )

@@ -16,6 +16,7 @@ from bhpop.populations.binaries import SPIN_RANGES
 from bhpop.runtime.errors import InputError, require_positive
 from bhpop.runtime.formats import has_stamp, provenance, reading
 
+MAX_YEARS = 100.0
 _GWPOPULATION = ("mass_1", "mass_2", "mass_ratio", "redshift", "prior", "ln_prior", *SPIN_RANGES)
 
 
@@ -43,7 +44,7 @@ def read_injections(
 
 
 def _read(source: str | Path | Mapping[str, Any], limits: Thresholds) -> Injections:
-    if isinstance(source, Mapping):
+    if not isinstance(source, str | Path):
         return _already_found(
             _from_gwpopulation(source, [source], Path("the injections"), {}), limits
         )
@@ -87,6 +88,8 @@ def _from_gwpopulation(
     generated, years = (
         total(totals, [name], place) for name in ("total_generated", "analysis_time")
     )
+    if years > MAX_YEARS:
+        raise InputError(f"{place}: analysis_time is {years:g}; it must be in years")
     wanted = {name: holder[name] for name in _GWPOPULATION if name in holder}
     for name in {"mass_1", "redshift", "ln_prior" if "ln_prior" in wanted else "prior"} - set(
         wanted

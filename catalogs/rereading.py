@@ -22,6 +22,7 @@ def describe_data(events: Catalog, injections: Injections | None) -> dict[str, A
     if injections is None:
         return record
     return record | {
+        "injection_totals": [len(injections), injections.total_generated, injections.analysis_time],
         "injections_digest": injections.digest(),
         "injections": dict(injections.origin),
     }

@@ -66,7 +66,8 @@ def _model_if_given(options: Namespace) -> "bhpop.Model | None":
 
 
 def _events(options: Namespace, paths: list[Path]) -> "Catalog":
-    return bhpop.read_events(paths, **_named(options, "max_far", *_DATA_CHOICES["events"]))
+    threshold = ["max_far"] if options.select or options.gwosc_tables else []
+    return bhpop.read_events(paths, **_named(options, *threshold, *_DATA_CHOICES["events"]))
 
 
 def _injections(options: Namespace) -> "Injections":

@@ -9,6 +9,7 @@ import numpy as np
 
 from bhpop.catalogs.events import Catalog
 from bhpop.catalogs.injections import Injections
+from bhpop.catalogs.posterior import Posterior
 from bhpop.fitting import Fit, fit, load_fit
 from bhpop.populations import registry
 from bhpop.populations.model import Model
@@ -105,6 +106,8 @@ def forecast(
             f"a false-alarm rate of {false_alarm:g} takes at least "
             f"{fewest_catalogs(false_alarm)} catalogs"
         )
+    if against is None and against_values:
+        raise InputError("--against-set needs a rival: give --against-model or --against-fix too")
     first, rival = _opened(truth), None if against is None else _opened(against)
     data = None
     if isinstance(first, Fit):
@@ -121,10 +124,12 @@ def forecast(
     else:
         hypotheses = _from_values(first, rival, values or {}, against_values or {}, rate, plan)
     hypotheses = _labelled(hypotheses)
-    identity = {
+    identity: dict[str, Any] = {
         "hypothesis": [[registry.fingerprint(h.model), draws_digest(h.truths)] for h in hypotheses],
         "data": data and [part.digest() for part in data],
     }
+    if identity["hypothesis"][1:] == identity["hypothesis"][:1]:
+        raise InputError("the two hypotheses are the same")
     settings = {"detector": plan_identity(plan), "sizes": sizes, "catalogs": catalogs}
     settings |= {"verify": verify, "seed": seed}
     with open_journal(work_folder, identity | settings) as journal:
@@ -132,6 +137,8 @@ def forecast(
         records = run_catalogs(job, catalogs * len(hypotheses), journal, scheduler)
     info = summarise_forecast(records, [h.label for h in hypotheses], job.sizes, false_alarm)
     info |= {"n_observed": job.n_observed, "observed": job.observed_statistics()}
+    info |= {"truths": {h.label: Posterior(h.truths).quantiles() for h in hypotheses}}
+    info |= {"plan": [[run.detector.name, run.years] for run in plan]}
     info |= _percentiles(hypotheses, data)
     info |= {"models": {h.label: registry.describe(h.model) for h in hypotheses}}
     return Forecast(info | {"settings": settings | {"data": identity["data"]}}, records)

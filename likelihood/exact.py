@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from bhpop.catalogs.events import Catalog
+from bhpop.catalogs.events import Catalog, require_read
 from bhpop.catalogs.injections import Injections
 from bhpop.likelihood.points import Points, pack, prepare
 from bhpop.likelihood.sums import EMPTY, Sums, combine, sums_of_draws, value_and_gradient
@@ -94,6 +94,8 @@ class Likelihood:
     ) -> None:
         if precision not in ("single", "double"):
             raise unknown("precision", precision, ("single", "double"))
+        require_read(events, Catalog, "read_events")
+        require_read(injections, Injections, "read_injections")
         injections.require_cover(events)
         keep_compilations()
         self.model = model.with_default_redshift(injections.default_redshift(model.cosmology))

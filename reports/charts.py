@@ -37,15 +37,16 @@ def size_figure(
 ) -> Figure:
     """One titled panel for each set of curves, with dotted lines at `levels`."""
     figure, all_axes = grid(1, len(panels), legend_width=2.3)
+    handles: dict[str, Any] = {}
     for axes, (title, series) in zip(all_axes, panels.items(), strict=True):
-        handles = _against_size(axes, sizes, series)
+        handles |= zip(series, _against_size(axes, sizes, series), strict=True)
         for level in levels:
             axes.axhline(level, color="0.6", linestyle=":", linewidth=1, zorder=0)
         if log:
             values = np.concatenate([values for values, _ in series.values()])
             logarithmic(axes, "y", values.min() / 1.5, values.max() * 1.5)
         axes.set(title=title, ylabel=y_label)
-    legend(figure, handles, list(series), loc="outside right center")
+    legend(figure, list(handles.values()), list(handles), loc="outside right center")
     return figure
 
 

@@ -17,7 +17,7 @@ def check_answer(summary: Summary) -> str:
         return (
             f"{name} does not describe these events: it mispredicts the {'; the '.join(extreme)}."
         )
-    return f"{name} predicts catalogs like this one: no p-value is within {EXTREME:g} of a misfit."
+    return f"No check finds a misfit of {name}. The data are used twice, so that is weak evidence."
 
 
 def predictive_table(summary: Summary) -> TextTable:
@@ -32,7 +32,8 @@ def predictive_table(summary: Summary) -> TextTable:
     ]
     note = (
         f"p is the chance that the predicted value is the larger. Heavy is m₁ above {HEAVY:g} M☉; "
-        f"each catalog is split at its median redshift. {check_answer(summary)}"
+        f"each catalog is split at its median redshift; ! marks a tail below {EXTREME:g}. "
+        f"{check_answer(summary)}"
     )
     return TextTable(("statistic", "observed", "predicted", "p"), rows, note)
 
@@ -42,7 +43,7 @@ def _credibility(row: Summary) -> str:
 
 
 def variations_table(summary: Summary) -> TextTable:
-    rows = [["none", "", "", "", _credibility(summary)]]
+    rows = [["none", "", "", "", _credibility(summary)]] if _credibility(summary) else []
     for row in summary["variations"]:
         if "failure" in row:
             rows.append([row["change"], "failed", row["failure"], "", ""])
@@ -54,9 +55,9 @@ def variations_table(summary: Summary) -> TextTable:
             else ["", ""]
         )
         rows.append([row["change"], row["method"], *moved, _credibility(row)])
-    return TextTable(
-        ("change", "method", "largest shift", "its new value", "credibility of growth"), rows
-    )
+    header = ("change", "method", "largest shift", "its new value", "credibility of growth")
+    width = len(header) - (not any(row[-1] for row in rows))
+    return TextTable(header[:width], [row[:width] for row in rows])
 
 
 def _ours(row: Summary) -> list[str]:

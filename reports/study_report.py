@@ -148,6 +148,10 @@ def forecast_page(summary: Summary) -> Page:
             Plot("percentile_gap", figure, "Medians and 90% bands, without Poisson noise.")
         )
     plots.append(Plot("precision", precision_figure(summary), "Each in its parameter's own unit."))
-    shown |= {"Precision": tables.precision_table(summary), **tables.failure_tables(summary)}
+    shown |= {
+        "Precision": tables.precision_table(summary),
+        "Truths": tables.truth_table(summary),
+        **tables.failure_tables(summary),
+    }
     shown |= {f"Model: {label}": model_table(model) for label, model in summary["models"].items()}
     return Page("Forecast", tables.forecast_answer(summary), plots, shown)

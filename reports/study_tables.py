@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from bhpop.reports.text import TextTable, span
+from bhpop.populations.model import RATE_NAMES
+from bhpop.reports.text import DERIVED_UNITS, TextTable, span
 
 Summary = Mapping[str, Any]
 STATISTICS = {
@@ -54,9 +55,9 @@ def recovery_answer(summary: Summary) -> str:
             "The truths are not draws of the fitted model's prior, so ranks need not be uniform."
         )
     else:
+        outcome = "shows no miscalibration" if summary["calibrated"] else "is NOT calibrated"
         finding = (
-            f"The {summary['route']} route is {'' if summary['calibrated'] else 'NOT '}"
-            "calibrated: the "
+            f"In {summary['catalogs']:,} catalogs, the {summary['route']} route {outcome}: the "
             f"smallest rank-test p is {summary['smallest_p_value']:.2g}, against a limit of "
             f"{summary['p_value_limit']:.2g}."
         )
@@ -70,8 +71,18 @@ def recovery_table(summary: Summary) -> TextTable:
         [size, name, *(_cell(row, key, form) for key, form in forms.items())]
         for size, parameters in summary["by_size"].items()
         for name, row in parameters.items()
+        if name not in RATE_NAMES
     ]
-    header = ("events", "parameter", "bias", "±", "90% width", "in 50%", "in 90%", "rank-test p")
+    header = (
+        "events",
+        "parameter",
+        "bias",
+        "its error",
+        "90% width",
+        "in 50%",
+        "in 90%",
+        "rank-test p",
+    )
     return TextTable(header, rows, recovery_answer(summary))
 
 
@@ -112,9 +123,24 @@ def curves(outlook: Summary) -> dict[str, Summary]:
 
 def _reach(goal: Summary | None, largest: int) -> str:
     if goal is None:
-        return f"over {largest:,} events"
-    bound = "at most " if goal["or_fewer"] else ""
-    return f"{bound}{goal['n_events']:,} events ({goal['years']:.2g} yr)"
+        return f"not by {largest:,} events"
+    when = "already at" if goal["or_fewer"] else "at"
+    return f"{when} {goal['n_events']:,} events ({goal['years']:.2g} yr)"
+
+
+def _plan(summary: Summary) -> str:
+    *earlier, (last, _) = summary["plan"]
+    return ", then ".join([*(f"{name} for {years:g} yr" for name, years in earlier), last])
+
+
+def truth_table(summary: Summary) -> TextTable:
+    rows = [
+        [label, name, span(q) if q["q95"] > q["q05"] else f"{q['median']:g}"]
+        for label, truths in summary["truths"].items()
+        for name, q in truths.items()
+    ]
+    note = f"The rate is in {DERIVED_UNITS['rate']}. New events come from {_plan(summary)}."
+    return TextTable(("if true", "parameter", "true value, or its posterior"), rows, note)
 
 
 def forecast_answer(summary: Summary) -> str:
@@ -130,8 +156,8 @@ def forecast_answer(summary: Summary) -> str:
     )
     half, most = (_reach(goal, summary["sizes"][-1]) for goal in test["reach"].values())
     return (
-        f"If {first['label']} is true, {aim} in half of the catalogs of {half}, and in 90% "
-        f"of those of {most}. {_failures(summary)}"
+        f"If {first['label']} is true, and new events come from {_plan(summary)}, the chance that "
+        f"{aim} reaches 50%: {half}; 90%: {most}. {_failures(summary)}"
     )
 
 
@@ -168,13 +194,18 @@ def threshold_table(summary: Summary) -> TextTable:
         [
             outlook["label"],
             STATISTICS[name],
-            _cell(observed, name, ".3g"),
+            *[_cell(observed, name, ".3g")][: bool(observed)],
             *(f"{test['side']} {row['threshold']:.3g}" for row in test["by_size"].values()),
         ]
         for outlook in summary["hypotheses"]
         for name, test in outlook["tests"].items()
     ]
-    header = ("if true", "test", f"observed ({summary['n_observed']})", *map(str, summary["sizes"]))
+    header = (
+        "if true",
+        "test",
+        *[f"observed ({summary['n_observed']})"][: bool(observed)],
+        *map(str, summary["sizes"]),
+    )
     note = "Bayes factors are of the first hypothesis over the second."
     gaps = [
         abs(v["quick"]["log_bayes_factor"] - v["full"]["log_bayes_factor"])

@@ -70,14 +70,14 @@ def data_note(data: Mapping[str, Any]) -> str:
 def events_table(data: Mapping[str, Any]) -> TextTable:
     rows = [[event["name"], f"{event['samples']:,}", *_reading(event)] for event in data["events"]]
     known = {"runs": "runs", "max_far": "false alarms a year below", "searches": "searches"}
-    found = "; ".join(
+    found = [
         f"{text} {data['injections'][key]}"
         for key, text in known.items()
         if key in data["injections"]
-    )
-    return TextTable(
-        ("event", "samples", "analysis", "distance prior"), rows, found and f"Injections: {found}."
-    )
+    ]
+    totals = "{:,} found of {:,.0f} in {:.4g} yr".format(*data["injection_totals"])
+    note = f"Injections: {'; '.join([totals, *found])}."
+    return TextTable(("event", "samples", "analysis", "distance prior"), rows, note)
 
 
 def parameter_table(summary: Mapping[str, Any]) -> TextTable:

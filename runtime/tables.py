@@ -96,7 +96,10 @@ def _table(path: Path, rows: Iterable[Row], places: dict[str, int], header: Sequ
     with reading(path, "a text table"):
         for line, cells in (row for row in rows if not _is_comment(row)):
             if len(cells) < width or any(cells[width:]):
-                raise InputError(f"{path}, line {line}: has {len(cells)} cells, not {width}")
+                raise InputError(
+                    f"{path}, line {line}: has {len(cells)} cells, not {width}; every column needs "
+                    "a name in the header, and every line the same separator"
+                )
             table.lines.append(line)
             for name, place in places.items():
                 table.columns[name].append(cells[place])

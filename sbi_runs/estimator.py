@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from bhpop.catalogs.events import Catalog
+from bhpop.catalogs.events import Catalog, require_read
 from bhpop.catalogs.injections import PLAN
 from bhpop.catalogs.posterior import Posterior
 from bhpop.populations import registry
@@ -26,6 +26,9 @@ SETTINGS, WEIGHTS = "estimator.json", "weights.npz"
 SHIPPED_FOLDER = Path(__file__).parent / "estimators"
 MAX_DRAWS = 1_000_000
 ROWS_AT_ONCE = 4096
+# One truth in 1,000 lies this far out in a prior, in standard deviations, and fewer means.
+MAX_MEAN_SCORE = 3.3
+MIN_SAMPLES = 200
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,8 @@ class Estimator:
 
     def require_familiar(self, events: Catalog, features: np.ndarray) -> None:
         for event in events:
+            if len(event.samples) < MIN_SAMPLES:
+                raise InputError(f"{event.place}: the network needs {MIN_SAMPLES} samples or more")
             runs = event.origin.get(PLAN)
             if runs and runs.count(self.detector.tag) != runs.count(" yr"):
                 raise InputError(
@@ -98,9 +103,17 @@ class Estimator:
     ) -> Posterior:
         """Uncorrected draws: nothing here consults the likelihood."""
         require_count("the number of draws", count, 1, MAX_DRAWS)
+        require_read(events, Catalog, "read_events")
         features = summarise_events(events, self.detector)
         self.require_familiar(events, features)
         scores = self.given(features).draw_allowed(count, random_generator(seed))
+        means = np.abs(scores[:ROWS_AT_ONCE].mean(axis=0))
+        if count > 100 and means.max() > MAX_MEAN_SCORE:
+            raise InputError(
+                f"these events push {self.model.free_parameters[means.argmax()]} far into its "
+                "prior's tail, where the network has seen almost no catalogs; check the data, or "
+                "pass --injections"
+            )
         return Posterior(self.model.reported(self.model.prior_map.values(scores)))
 
     def require_match(self, model: Model | None, detector: Detector | None, place: str) -> None:

@@ -125,6 +125,7 @@ class ForecastJob:
                 {
                     "years": years[size - self.n_observed - 1],
                     "statistics": _statistics(analyses, features[:size]),
+                    "evolves": analyses[side].growth is not None,
                     "width_90": {name: q["q95"] - q["q05"] for name, q in quantiles.items()},
                 }
             )

@@ -22,6 +22,18 @@ class MockData(NamedTuple):
     variance: float  # of ln L at the truth, as the pilot predicts it
 
 
+def _pilot_events(mock: MockCatalog, rng: np.random.Generator) -> tuple[Catalog, np.ndarray]:
+    """Noise can put nearly all of a posterior beyond the limits; it then gets more samples."""
+    counts, model = np.full(len(mock), PILOT_SAMPLES), mock.model
+    while True:
+        events = mock.events(counts, rng)
+        sources = (event.samples.source_frame(model.cosmology) for event in events)
+        outside = np.array([not model.limits.contain(*source[:3]).any() for source in sources])
+        if not outside.any() or counts.max() >= MAX_SAMPLES_PER_EVENT:
+            return events, counts
+        counts = np.where(outside, 16 * counts, counts)
+
+
 def sized_data(
     mock: MockCatalog,
     rng: np.random.Generator,
@@ -33,16 +45,18 @@ def sized_data(
     if samples is not None:
         require_count("the number of samples", samples, 10, MAX_SAMPLES_PER_EVENT)
     truth = {name: mock.truth[name] for name in mock.model.parameters}
+    pilot_events, pilot_counts = _pilot_events(mock, rng)
     # Values outside the priors are allowed here, so the pilot's model is fixed at the truth.
     pilot = Likelihood(
         mock.model.with_priors(**truth),
-        mock.events(PILOT_SAMPLES, rng),
+        pilot_events,
         mock.campaign.draw(PILOT_INJECTIONS, rng),
     ).evaluate({})
-    event_noise = np.maximum(PILOT_SAMPLES / pilot.effective_samples[0] - 1, 0)
+    event_noise = np.maximum(pilot_counts / pilot.effective_samples[0] - 1, 0)
     injection_noise = len(mock) ** 2 * PILOT_INJECTIONS / pilot.effective_injections[0]
     # Samples in proportion to each event's standard error give the least total (Neyman).
     best = np.sqrt(event_noise) * np.sqrt(event_noise).sum() / TARGET_VARIANCE
+    best = np.maximum(best, 10 * event_noise)
     counts = (
         np.full(len(mock), samples)
         if samples

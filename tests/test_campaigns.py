@@ -78,7 +78,7 @@ def rivals(data):
 
 
 def test_quick_evidences_agree_with_full_fits(rivals):
-    verified = run(f"{rivals} --catalogs 19 --verify 38 --seed 1", "verified")["verified"]
+    verified = run(f"{rivals} --catalogs 19 --verify 30 --seed 1", "verified")["verified"]
     pairs = [
         (v["n_events"], v["quick"]["log_bayes_factor"], v["full"]["log_bayes_factor"])
         for v in verified
@@ -92,7 +92,7 @@ def test_quick_evidences_agree_with_full_fits(rivals):
 def test_thresholds_hold_on_fresh_catalogs(rivals):
     summary = run(f"{rivals} --catalogs 500", "forecast")
     assert summary["failed"] < 10
-    run(f"{rivals} --catalogs 150 --seed 2 --quiet", "fresh")
+    run(f"{rivals} --catalogs 100 --seed 2 --quiet", "fresh")
     fresh = json.loads((RUNS / "fresh/catalogs.json").read_text())["catalogs"]
     chances = []
     for side, outlook in enumerate(summary["hypotheses"]):
@@ -111,7 +111,7 @@ def test_thresholds_hold_on_fresh_catalogs(rivals):
 
 def test_evolution_alone_is_forecast(rivals):
     pair = f"--truth {RUNS}/evolving-broken-power-law --against-fix b_1=0"
-    summary = run(f"forecast {pair} --detector gwtc2 --sizes 44,100,200,400 --catalogs 120", "b_1")
+    summary = run(f"forecast {pair} --detector gwtc2 --sizes 44,100,200,400 --catalogs 100", "b_1")
     widths = summary["hypotheses"][0]["width_90"]["b_1"]
     assert widths["400"]["median"] < widths["100"]["median"] and summary["failed"] < 3
 

@@ -50,6 +50,8 @@ MISTAKES = {
     "forcast": "did you mean forecast",
     "forecast --model truncated --sizes 100,1,000": "whole numbers, such as",
     "forecast --model truncated --against-fix kappa=0 --catalogs 5": "at least 19 catalogs",
+    "forecast --model truncated --against-set kappa=0": "needs a rival",
+    "forecast --model truncated --against-model truncated": "hypotheses are the same",
     "forecast --truth mock": "not a bhpop fit file",
     "recover --model truncated --catalogs 1000000": "from 1 to 100,000",
     "recover --model truncated --route nueral": "did you mean neural",

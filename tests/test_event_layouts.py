@@ -195,7 +195,7 @@ def test_frames_and_exported_files_come_back_the_same(mock, tmp_path):
     assert pd.read_csv(folder / "events/mock-00001.csv").to_numpy() == pytest.approx(
         pd.DataFrame(frames[0]).to_numpy()
     )
-    stored = bhpop.read_events(folder / "events"), bhpop.read_injections(folder / "injections.h5")
+    stored = bhpop.read_events(folder), bhpop.read_injections(folder / "injections.h5")
     assert differences(*stored) == pytest.approx(expected, abs=0.01)
 
 
@@ -262,6 +262,11 @@ STATED = EUCLIDEAN | {"mass_frame": "detector"}
         ({"mass_2": np.array([30, 50])}, STATED, "second mass is the heavier"),
         ({"luminosity_distance": np.array([12.0, 15])}, STATED, "Mpc, not Gpc"),
         ({"weights": np.array([0.1, 0.9])}, STATED, "have weights"),
+        ({"logwt": np.array([-1, -9])}, STATED, "have weights"),
+        ({"event": np.array([1, 2])}, STATED, "several events"),
+        ({"prior": np.array([1, 2])}, STATED, "only in gwpopulation's convention"),
+        ({"luminosity_distance": np.array([9e8, 1e9])}, STATED, "must be in Mpc"),
+        ({"mass_1": np.array([8e31, 9e31])}, STATED, "solar masses"),
         ({name: np.empty(0) for name in COLUMNS}, STATED, "has no rows"),
     ],
 )
@@ -314,6 +319,20 @@ def test_events_are_selected_by_list_or_table_before_the_rest_are_opened(tmp_pat
         for far in (1, 0.25)
     ]
     assert chosen == [[NAME, "GW190521_030229"], ["GW190521_030229"]]
+
+
+def test_a_folder_never_loses_an_event_and_no_choice_is_ignored(tmp_path):
+    layouts.write_pesummary(tmp_path / f"{NAME}_nocosmo.h5", COLUMNS)
+    for name in (f"{NAME}_prior.npy", "notes.txt"):
+        (tmp_path / name).write_text("beside the samples")
+    assert bhpop.read_events(tmp_path).names == [NAME]
+    with pytest.raises(bhpop.BhpopError, match="takes --gwosc-tables"):
+        bhpop.read_events(tmp_path, min_secondary_mass=10)
+    with pytest.raises(bhpop.BhpopError, match="read_events first"):
+        bhpop.fit("truncated", [COLUMNS], {})
+    (tmp_path / "GW190412.csv.gz").write_text("packed")
+    with pytest.raises(bhpop.BhpopError, match=r"GW190412.csv.gz: is not HDF5"):
+        bhpop.read_events(tmp_path)
 
 
 def test_the_lists_are_the_real_catalogs(data):

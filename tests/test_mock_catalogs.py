@@ -9,9 +9,11 @@ from scipy import stats
 
 import bhpop
 from bhpop.runtime.errors import MonteCarloError
+from bhpop.simulators.measurement import Observations, posterior_samples
 from bhpop.simulators.mergers import draw_mergers
 from bhpop.simulators.mock_catalog import draw_catalog
 from bhpop.simulators.plans import make_plan
+from bhpop.studies.sizing import sized_data
 
 SMALL = {"n_samples": 20, "n_injections": 20_000}
 
@@ -152,3 +154,19 @@ def test_a_thousand_events_from_an_evolving_population_are_recovered(name, value
         ranks, noise = recovery(name, values, 1000, seed)
         assert np.all((ranks > 0.001) & (ranks < 0.999))
         assert noise["median_variance"] < 0.5
+
+
+def test_an_event_measured_far_beyond_the_limits_gets_enough_samples():
+    rng, model = np.random.default_rng(0), bhpop.model("broken-power-law")
+    mock = draw_catalog(model, {"m_max": 100}, make_plan("o3"), rng, 3)
+    data = Observations(*(mock.sources[f"observed_{name}"] for name in Observations._fields))
+    scores, share = rng.normal(size=(4, 200_000)), 1.0
+    while share > 1e-4:
+        data.log_chirp[0] += 0.02 if share < 0.01 else 0.1
+        source = posterior_samples(mock.plan[0].detector, data.rows(0), scores).source_frame(
+            model.cosmology
+        )
+        share = mock.model.limits.contain(*source[:3]).mean()
+    sized = sized_data(mock, rng, injections=1000)
+    assert len(sized.events.events[0].samples) > 5 / share
+    assert np.isfinite(bhpop.Likelihood(mock.model, sized.events, sized.injections)({"m_max": 100}))

@@ -183,6 +183,22 @@ def test_the_corrected_real_posterior_meets_the_reference(real, reference):
     assert max(gaps) < 0.08
 
 
+def test_real_events_in_the_wrong_mass_frame_are_refused(real):
+    def unredshifted(event):
+        source = event.samples.source_frame(bhpop.model(SHIPPED).cosmology)
+        return replace(
+            event,
+            samples=replace(
+                event.samples, mass_1_detector=source.mass_1, mass_2_detector=source.mass_2
+            ),
+        )
+
+    events = real(SHIPPED)[0]
+    assert bhpop.infer(SHIPPED, events).info["corrected"] is False
+    with pytest.raises(bhpop.BhpopError, match="--injections"):
+        bhpop.infer(SHIPPED, Catalog(list(map(unredshifted, events))))
+
+
 def test_training_resumes_and_refuses_changed_settings(small_model, tmp_path, monkeypatch):
     options, honest = SMALL | {"catalogs": 512, "work_folder": tmp_path / "work"}, Journal.writing
 
