@@ -14,14 +14,16 @@ from bhpop.runtime.errors import BhpopError, InputError
 from bhpop.runtime.output import check_destination
 from bhpop.runtime.progress import show_progress
 
-_NOT_PATHS = ("out", "command", "name", "catalog", "paper", "select")
-
 
 def _input_paths(options: Namespace) -> list[Path]:
     """Every file or folder that the command may read."""
-    given = [value for name, value in vars(options).items() if name not in _NOT_PATHS]
-    flat = [entry for value in given for entry in (value if isinstance(value, list) else [value])]
-    return [Path(entry) for entry in flat if isinstance(entry, str | Path) and Path(entry).exists()]
+    return [
+        Path(entry)
+        for name, value in vars(options).items()
+        for entry in (value if isinstance(value, list) else [value])
+        if name != "out" and (isinstance(entry, Path) or (entry and name in ("detector", "like")))
+        if Path(entry).exists()
+    ]
 
 
 def _run(options: Namespace) -> None:

@@ -147,6 +147,10 @@ def forecast(
 def _opened(source: Source) -> Fit | Model:
     if isinstance(source, Fit):
         return source
+    if source in registry.BUILT_IN and Path(str(source)).is_dir():
+        raise InputError(
+            f"{source}: names a model and a folder; write ./{source}, or pass the model"
+        )
     if isinstance(source, Model) or source in registry.BUILT_IN or ".py" in Path(source).name:
         return registry.model(source)
     return load_fit(source)

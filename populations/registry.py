@@ -146,6 +146,8 @@ def _from_file(path: Path, variable: str) -> Model:
 def _read_settings(path: Path) -> dict[str, Any]:
     with reading(path, "a TOML settings file"):
         entries = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    if not entries:
+        raise InputError(f"{path}: holds no settings")
     settings = {key.lower().replace("-", "_"): value for key, value in entries.items()}
     for key, value in settings.items():
         if key not in _SETTING_TYPES:

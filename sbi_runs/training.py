@@ -208,7 +208,8 @@ def _optimise(
 
 
 def _note(progress: Progress, loss: float) -> None:
-    """On a plateau, bring the end forward, leaving a little time to cool."""
+    """On a plateau, bring the end forward. Single checks are too noisy to tell one."""
     progress.losses.append(loss)
-    if len(progress.losses) - 1 - np.argmin(progress.losses) >= PATIENCE:
+    earlier, latest = progress.losses[-2 * PATIENCE : -PATIENCE], progress.losses[-PATIENCE:]
+    if len(earlier) == PATIENCE and np.mean(latest) >= np.mean(earlier):
         progress.end = min(progress.end, 1.25 * progress.share)

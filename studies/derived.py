@@ -21,7 +21,7 @@ from bhpop.runtime.compute import over_draws, using
 from bhpop.runtime.errors import InputError, ModelError
 from bhpop.studies.carbon import GapEdge
 
-CURVE_DRAWS = 512
+CURVE_DRAWS, RATE_GRID_DRAWS = 512, 64
 Numbers = Sequence[float] | np.ndarray
 
 
@@ -147,12 +147,15 @@ class Derived:
 
     def grids(self) -> dict[str, Grid]:
         """The curves of a popsummary file. R(z) is costlier, so it has fewer draws."""
-        at, few = f"at z = {rate_redshift(self.model.limits):g}", self.posterior.spread_rows(64)
+        at, few = (
+            f"at z = {rate_redshift(self.model.limits):g}",
+            self.posterior.spread_rows(RATE_GRID_DRAWS),
+        )
         bands = {
             "mass_1": (self.mass_spectrum(), self._rows, f"dR/dm1 {at}, in 1/(Gpc3 yr solMass)"),
             "mass_ratio": (self.mass_ratio_distribution(), self._rows, f"p(q) {at}"),
             "redshift": (
-                Derived(self.model, self.posterior.spread(64)).rate_history(),
+                Derived(self.model, self.posterior.spread(RATE_GRID_DRAWS)).rate_history(),
                 few,
                 "R(z) in 1/(Gpc3 yr)",
             ),

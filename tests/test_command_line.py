@@ -47,6 +47,7 @@ MISTAKES = {
     f"{FIT} {DATA} --sampelr nuts": "did you mean --sampler",
     f"{FIT} {DATA} --max-far 0.25": "already counted as found",
     f"{FIT} {DATA} --select gwtc5": "unknown event list",
+    f"{FIT} {DATA} --settings empty.h5": "empty.h5: holds no settings",
     "forcast": "did you mean forecast",
     "forecast --model truncated --sizes 100,1,000": "whole numbers, such as",
     "forecast --model truncated --against-fix kappa=0 --catalogs 5": "at least 19 catalogs",

@@ -223,7 +223,8 @@ def test_training_stops_on_time_or_on_a_plateau(small_model, monkeypatch):
     monkeypatch.setattr(training, "LEARNING_RATE", 0.0)
     record = bhpop.train(small_model, **SMALL | {"catalogs": 512}).info["training"]
     assert (
-        record["stopped_by"] == "plateau" and len(record["validation_losses"]) < training.CHECKS / 2
+        record["stopped_by"] == "plateau"
+        and len(record["validation_losses"]) < 3 * training.PATIENCE
     )
 
 
