@@ -68,7 +68,7 @@ class Samples:
     def __len__(self) -> int:
         return len(self.log_prior)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Samples":
+    def __getitem__(self, rows: np.ndarray | slice | int) -> "Samples":
         spins = {name: column[rows] for name, column in self.spins.items()}
         return replace(self, **{name: getattr(self, name)[rows] for name in COLUMNS}, spins=spins)
 

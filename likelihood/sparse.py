@@ -17,15 +17,26 @@ from bhpop.populations.parts import Draws
 # Points picked from each event's samples to steer the sampler. The answer gets this factor more.
 CHEAP_POINTS, FULL_FACTOR = 32, 4
 UNIFORM_SHARE = 0.3
+EVENTS_AT_ONCE = 16
 
 
-def thinned_target(likelihood: Likelihood, draws: Draws, rng: np.random.Generator) -> Target:
-    """Two fixed subsets of `likelihood`, accurate near `draws`."""
+def thinned_target(
+    likelihood: Likelihood, draws: Draws, rng: np.random.Generator
+) -> tuple[Target, Evaluator]:
+    """Fixed subsets of `likelihood`, accurate near `draws`: two to sample on, and a precise one."""
     subsets, population = Subsets(likelihood), likelihood.full.population
-    cheap = subsets.around(draws, rng)
-    points = subsets.pick(subsets.importance(draws), FULL_FACTOR * subsets.quotas, rng)
-    full = Evaluator(likelihood.model, population, points, likelihood.precision, PER_EVENT)
-    return Target(likelihood.model, full, cheap)
+    importance = subsets.importance(draws)
+    cheap, full, precise = (
+        Evaluator(
+            likelihood.model,
+            population if level else population.coarse(),
+            subsets.pick(importance, FULL_FACTOR**level * subsets.quotas, rng),
+            likelihood.precision,
+            PER_EVENT,
+        )
+        for level in range(3)
+    )
+    return Target(likelihood.model, full, cheap), precise
 
 
 @dataclass(frozen=True)
@@ -57,11 +68,18 @@ class SelectionPoints:
 
 def event_rows(model: Model, samples: Samples) -> dict[str, np.ndarray]:
     """Terms as (events, samples), with zero weight beyond the limits."""
-    columns, log_weight, inside = terms(model, samples, "a mock event")
-    spare = np.argmax(inside)
-    rows = {name: np.where(inside, column, column.flat[spare]) for name, column in columns.items()}
-    rows[""] = np.where(inside, log_weight, -np.inf)
-    return {name: column.astype(np.float32) for name, column in rows.items()}
+    parts = []
+    for start in range(0, len(samples), EVENTS_AT_ONCE):
+        columns, log_weight, inside = terms(
+            model, samples[start : start + EVENTS_AT_ONCE], "an event"
+        )
+        spare = np.argmax(inside)
+        rows = {
+            name: np.where(inside, column, column.flat[spare]) for name, column in columns.items()
+        }
+        rows[""] = np.where(inside, log_weight, -np.inf)
+        parts.append({name: column.astype(np.float32) for name, column in rows.items()})
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def _points(rows: dict[str, np.ndarray], selection: Points) -> Points:
@@ -119,7 +137,9 @@ class SparseTarget(Target):
     def _build(self) -> None:
         grown = self.count > CHEAP_POINTS
         cheap = self._picked(self.count, self.selection.full if grown else self.selection.cheap)
-        full = self._picked(FULL_FACTOR * self.count, self.selection.full)
+        full = self._picked(
+            FULL_FACTOR * self.count, self.selection.precise if grown else self.selection.full
+        )
         self.cheap = Evaluator(self.model, self.population.coarse(), cheap, "single", CHEAP_POINTS)
         self.full = Evaluator(
             self.model, self.population, full, "single", FULL_FACTOR * CHEAP_POINTS

@@ -1,7 +1,7 @@
 """Detections still to come: in order of arrival, through the runs of a plan."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -17,6 +17,8 @@ from bhpop.simulators.observing import observe
 from bhpop.simulators.plans import Run
 
 BITS = 30
+# NumPy runs twice as fast on arrays that fit in the cache.
+CACHED_SAMPLES = 16_384
 
 
 @cache
@@ -40,12 +42,20 @@ class Arrivals:
     years: np.ndarray
     shifts: np.ndarray
 
+    def reshifted(self, rng: np.random.Generator) -> "Arrivals":
+        """The same detections, with independent samples."""
+        return replace(self, shifts=rng.integers(2**BITS, size=self.shifts.shape, dtype=np.int32))
+
     def even_samples(self, n_events: int, count: int) -> Samples:
         """Quasi-random posterior samples of the first events, as (n_events, count)."""
-        uniform = ((_net(count)[:, None, :] ^ self.shifts[:, :n_events, None]) + 0.5) / 2**BITS
-        return posterior_samples(
-            self.detector, self.data.rows(np.s_[:n_events, None]), ndtri(uniform)
-        )
+        parts, step = [], max(CACHED_SAMPLES // count, 1)
+        for start in range(0, n_events, step):
+            rows = slice(start, min(start + step, n_events))
+            uniform = ((_net(count)[:, None, :] ^ self.shifts[:, rows, None]) + 0.5) / 2**BITS
+            parts.append(
+                posterior_samples(self.detector, self.data.rows((rows, None)), ndtri(uniform))
+            )
+        return Samples.joined(parts)
 
 
 def draw_arrivals(

@@ -1,7 +1,7 @@
 """One hypothesis of a forecast, and its model's quick fits of a growing catalog."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import logsumexp
@@ -10,9 +10,10 @@ from bhpop.catalogs.events import Catalog
 from bhpop.catalogs.injections import Injections
 from bhpop.catalogs.posterior import Posterior
 from bhpop.catalogs.samples import Samples
+from bhpop.catalogs.weights import effective_size, relative_weights
 from bhpop.likelihood.adaptation import Search
-from bhpop.likelihood.exact import Likelihood
-from bhpop.likelihood.importance import Sampled, importance_sample
+from bhpop.likelihood.exact import Evaluator, Likelihood
+from bhpop.likelihood.importance import Sampled, importance_sample, quick_sample
 from bhpop.likelihood.proposal import Blend, Distribution, Proposal
 from bhpop.likelihood.sparse import SelectionPoints, SparseTarget, event_rows, thinned_target
 from bhpop.likelihood.target import CatalogTarget, ProductTarget, Target
@@ -22,7 +23,9 @@ from bhpop.populations.population import CHUNK_DRAWS
 from bhpop.studies.derived import Derived
 
 Data = tuple[Catalog, Injections]
-PILOT_DRAWS, OBSERVED_DRAWS, CORRECTING_DRAWS = 64, 2000, 32
+PILOT_DRAWS, OBSERVED_DRAWS, CLOSE_PICKS = 64, 2000, 256
+# Draws at a time, until the correction to ln(evidence) has this standard error.
+CORRECTING_DRAWS, CORRECTION_ERROR = 32, 0.07
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,12 @@ class Analysis:
         assert sampled.log_evidence is not None
         return cls(sampled.log_evidence, posterior, Derived(model, posterior).growth())
 
+    def surroundings(self, model: Model, rng: np.random.Generator) -> Distribution:
+        """Mostly this posterior's bulk, and partly the prior."""
+        scores = model.prior_map.scores(self.posterior.draws)
+        bulk = Proposal.fit(scores, np.ones(len(scores)), rng)
+        return Blend([Proposal.standard(model.prior_map.dimensions), bulk])
+
 
 class Contender:
     """What every catalog shares of one model's likelihood: the observed events, and the selection
@@ -67,14 +76,16 @@ class Contender:
     ) -> None:
         self.hypothesis, self.model = hypothesis, hypothesis.model
         self.near = hypothesis.some_values(PILOT_DRAWS)
-        self.likelihood = None if data is None else Likelihood(self.model, *data)
+        self.precise: list[Evaluator] = []
         self.observed: list[Target] = []
         self.today: Analysis | None = None
         self.proposals: list[Distribution] = []
-        if self.likelihood:
-            search = Search(CatalogTarget(self.likelihood), np.inf, rng).temper()
+        if data:
+            likelihood = Likelihood(self.model, *data)
+            search = Search(CatalogTarget(likelihood), np.inf, rng).temper()
             self.today = Analysis.of(self.model, importance_sample(search, OBSERVED_DRAWS))
-            self.observed = [thinned_target(self.likelihood, self.near, rng)]
+            target, precise = thinned_target(likelihood, self.near, rng)
+            self.observed, self.precise = [target], [precise]
             self.proposals = [search.proposal]
         else:
             # With no data yet, the posterior of a small catalog spans much of the prior.
@@ -110,22 +121,32 @@ class Contender:
         ]
         return Search(ProductTarget(new + self.observed), np.inf, rng, start).temper()
 
-    def correction(self, search: Search, sampled: Sampled, samples: Sequence[Samples]) -> float:
-        """What all the data, and these further `samples` of each run, add to ln(evidence).
-
-        The sparse likelihood's error varies little over a posterior, so a few draws find it.
-        """
+    def refined(self, search: Search, samples: Sequence[Samples]) -> Analysis:
+        """With an evidence corrected by more of the data, and by further `samples` of each run."""
         assert isinstance(search.target, ProductTarget)
         new = [part for part in search.target.parts if isinstance(part, SparseTarget)]
-        factors = [
+        factors = self.precise + [
             part.precise(event_rows(self.model, s)) for part, s in zip(new, samples, strict=True)
         ]
-        rows = np.sort(sampled.rows)[
-            np.linspace(0, len(sampled.rows) - 1, CORRECTING_DRAWS).astype(int)
-        ]
-        values = self.model.prior_map.values(sampled.scores[rows])
-        factors += [self.likelihood.full] if self.likelihood else []
-        errors = (
-            sum(f(values).log_likelihood for f in factors) - sampled.evaluation.log_likelihood[rows]
-        )
-        return float(logsumexp(errors) - np.log(len(rows)))
+        for _ in range(2):
+            sampled = quick_sample(search, CLOSE_PICKS)
+            correction, error = self._correction(sampled, factors)
+            if error < 2 * CORRECTION_ERROR:
+                break
+            search.target.grow()
+        analysis = Analysis.of(self.model, sampled)
+        return replace(analysis, log_evidence=analysis.log_evidence + correction)
+
+    def _correction(self, sampled: Sampled, factors: Sequence[Evaluator]) -> tuple[float, float]:
+        """The sparse likelihood's error varies little over a posterior, so a few draws find it."""
+        errors = np.empty(0)
+        for start in range(0, min(len(sampled.rows), CLOSE_PICKS), CORRECTING_DRAWS):
+            rows = sampled.rows[start : start + CORRECTING_DRAWS]
+            values = self.model.prior_map.values(sampled.scores[rows])
+            precise = sum(factor(values).log_likelihood for factor in factors)
+            errors = np.append(errors, precise - sampled.evaluation.log_likelihood[rows])
+            effective = effective_size(relative_weights(errors))
+            error = np.sqrt(max(1 / effective - 1 / len(errors), 0)) if effective else np.inf
+            if error < CORRECTION_ERROR:
+                break
+        return float(logsumexp(errors) - np.log(len(errors))), float(error)

@@ -1,14 +1,12 @@
 """Future catalogs under each hypothesis, and the statistics that would tell them apart."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from bhpop.catalogs.events import Catalog, Event
 from bhpop.catalogs.injections import Injections
-from bhpop.catalogs.samples import Samples
 from bhpop.likelihood.adaptation import Search
 from bhpop.likelihood.exact import Likelihood
 from bhpop.likelihood.importance import importance_sample, quick_sample
@@ -18,21 +16,20 @@ from bhpop.runtime.errors import FitError, ModelError
 from bhpop.runtime.runner import task_generator
 from bhpop.sbi_runs.summaries import point_estimates, summarise_data, summarise_events
 from bhpop.simulators.future import Arrivals, draw_arrivals
-from bhpop.simulators.measurement import posterior_samples
 from bhpop.simulators.mock_catalog import draw_catalog
 from bhpop.simulators.plans import Run
-from bhpop.studies.contenders import PILOT_DRAWS, Analysis, Contender, Data, Hypothesis
+from bhpop.studies.contenders import CLOSE_PICKS, PILOT_DRAWS, Analysis, Contender, Data, Hypothesis
 from bhpop.studies.mock_fits import one_of
 from bhpop.studies.redshift_bins import catalog_statistics
 
-ROUGH_PICKS, CLOSE_PICKS, FULL_DRAWS = 64, 192, 400
+ROUGH_PICKS, FULL_DRAWS = 64, 250
 # Beyond this, an ln Bayes factor is far from any threshold, and a rough value will do.
 DECISIVE = 6.0
 EVEN_SAMPLES = 1024
 # Samples of each event up to each catalog size. They fall again where memory would run short.
-CORRECTING_SAMPLES = ((128, 2048), (256, 4096), (512, 8192), (1024, 4096), (np.inf, 2048))
+CORRECTING_SAMPLES = ((128, 2048), (1024, 4096), (np.inf, 2048))
 INJECTIONS_PER_EVENT, MIN_INJECTIONS = 2500, 200_000
-FULL_SAMPLES_PER_EVENT, MIN_FULL_SAMPLES, MAX_FULL_SAMPLES = 30, 5000, 12_000
+FULL_SAMPLES_PER_EVENT, MAX_FULL_SAMPLES = 100, 7_000_000
 PILOT_EVENTS = 10
 
 
@@ -57,8 +54,7 @@ def _statistics(analyses: Sequence[Analysis], features: np.ndarray) -> dict[str,
 class ForecastJob:
     """Catalog `number` belongs to each hypothesis in turn; its smaller sizes are its first events.
 
-    The first `verified` catalogs are also fitted in full, with ordinary samples and injections,
-    at each size where the Bayes factor is not decisive.
+    The first `verified` catalogs are also fitted in full where the Bayes factor is not decisive.
     """
 
     def __init__(
@@ -131,7 +127,7 @@ class ForecastJob:
             )
             if verify and (_close(analyses) or len(analyses) == 1):
                 rows[-1]["full_statistics"] = _statistics(
-                    self._full_fits(runs, size, rng), features[:size]
+                    self._full_fits(runs, size, rng, analyses), features[:size]
                 )
         return rows
 
@@ -160,41 +156,35 @@ class ForecastJob:
                 analyses = [Analysis.of(s.target.model, quick_sample(s, picks)) for s in searches]
                 if _close(analyses):
                     more = next(count for most, count in CORRECTING_SAMPLES if size <= most)
-                    analyses = self._refined(
-                        searches, [runs[i].even_samples(n, more) for i, n in counts.items()]
-                    )
+                    further = [runs[i].even_samples(n, more) for i, n in counts.items()]
+                    analyses = [
+                        c.refined(s, further)
+                        for c, s in zip(self.contenders, searches, strict=True)
+                    ]
             except FitError:
                 analyses = self._full_fits(runs, size, rng)
             yield analyses
 
-    def _refined(self, searches: Sequence[Search], samples: Sequence[Samples]) -> list[Analysis]:
-        analyses = []
-        for contender, search in zip(self.contenders, searches, strict=True):
-            sampled = quick_sample(search, CLOSE_PICKS)
-            analysis = Analysis.of(contender.model, sampled)
-            correction = contender.correction(search, sampled, samples)
-            analyses.append(replace(analysis, log_evidence=analysis.log_evidence + correction))
-        return analyses
-
     def _full_fits(
-        self, runs: Sequence[Arrivals], size: int, rng: np.random.Generator
+        self,
+        runs: Sequence[Arrivals],
+        size: int,
+        rng: np.random.Generator,
+        quick: Sequence[Analysis] = (),
     ) -> list[Analysis]:
-        sets, count = (
-            [self.data] if self.data else [],
-            int(np.clip(FULL_SAMPLES_PER_EVENT * size, MIN_FULL_SAMPLES, MAX_FULL_SAMPLES)),
-        )
+        """With samples and injections of their own. `quick` fits say where to look first."""
+        sets = [self.data] if self.data else []
+        count = 2 ** int(np.log2(min(FULL_SAMPLES_PER_EVENT * size, MAX_FULL_SAMPLES / size)))
         for place, (run, n_events) in enumerate(zip(runs, self._counts(runs, size), strict=True)):
-            events = [
-                Event(
-                    str(row),
-                    posterior_samples(
-                        run.detector, run.data.rows(row), rng.normal(size=(4, count))
-                    ),
-                )
-                for row in range(n_events)
-            ]
-            sets += [(Catalog(events), self._injections(place, rng))] if events else []
-        models = [contender.hypothesis.model for contender in self.contenders]
-        targets = [ProductTarget([CatalogTarget(Likelihood(m, *s)) for s in sets]) for m in models]
-        searches = [Search(target, np.inf, rng).temper() for target in targets]
-        return [Analysis.of(s.target.model, importance_sample(s, FULL_DRAWS)) for s in searches]
+            if n_events:
+                samples = run.reshifted(rng).even_samples(n_events, max(count, EVEN_SAMPLES))
+                events = Catalog([Event(str(row), samples[row]) for row in range(n_events)])
+                sets.append((events, self._injections(place, rng)))
+        analyses = []
+        for place, model in enumerate(contender.model for contender in self.contenders):
+            target = ProductTarget([CatalogTarget(Likelihood(model, *data)) for data in sets])
+            search = Search(
+                target, np.inf, rng, quick[place].surroundings(model, rng) if quick else None
+            )
+            analyses.append(Analysis.of(model, importance_sample(search.temper(), FULL_DRAWS)))
+        return analyses
