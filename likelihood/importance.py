@@ -66,10 +66,12 @@ def importance_sample(search: Search, effective_draws: int) -> Sampled:
     )
 
 
-def quick_sample(search: Search, picks: int) -> Sampled:
-    """With about `picks` full calls: enough for the evidence, but not for precise quantiles."""
+def quick_sample(search: Search, picks: int, tolerance: float) -> Sampled:
+    """The evidence to `tolerance` in its logarithm, if possible with about `picks` full calls."""
     sampled = _exact_phase(search, [search.draw(4 * picks)], picks // 3, picks)
-    return sampled if sampled.ess >= picks // 4 else importance_sample(search, picks // 2)
+    if sampled.log_evidence_error is not None and sampled.log_evidence_error <= tolerance:
+        return sampled
+    return importance_sample(search, picks // 2)
 
 
 def _cheap_phase(search: Search, wanted: int) -> list[Round]:

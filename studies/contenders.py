@@ -23,7 +23,8 @@ from bhpop.populations.population import CHUNK_DRAWS
 from bhpop.studies.derived import Derived
 
 Data = tuple[Catalog, Injections]
-PILOT_DRAWS, OBSERVED_DRAWS, CLOSE_PICKS = 64, 2000, 256
+PILOT_DRAWS, OBSERVED_DRAWS = 64, 2000
+CLOSE_PICKS, CLOSE_ERROR = 256, 0.1
 # Draws at a time, until the correction to ln(evidence) has this standard error.
 CORRECTING_DRAWS, CORRECTION_ERROR = 32, 0.07
 
@@ -129,7 +130,7 @@ class Contender:
             part.precise(event_rows(self.model, s)) for part, s in zip(new, samples, strict=True)
         ]
         for _ in range(2):
-            sampled = quick_sample(search, CLOSE_PICKS)
+            sampled = quick_sample(search, CLOSE_PICKS, CLOSE_ERROR)
             correction, error = self._correction(sampled, factors)
             if error < 2 * CORRECTION_ERROR:
                 break

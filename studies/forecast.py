@@ -18,11 +18,19 @@ from bhpop.sbi_runs.summaries import point_estimates, summarise_data, summarise_
 from bhpop.simulators.future import Arrivals, draw_arrivals
 from bhpop.simulators.mock_catalog import draw_catalog
 from bhpop.simulators.plans import Run
-from bhpop.studies.contenders import CLOSE_PICKS, PILOT_DRAWS, Analysis, Contender, Data, Hypothesis
+from bhpop.studies.contenders import (
+    CLOSE_ERROR,
+    CLOSE_PICKS,
+    PILOT_DRAWS,
+    Analysis,
+    Contender,
+    Data,
+    Hypothesis,
+)
 from bhpop.studies.mock_fits import one_of
 from bhpop.studies.redshift_bins import catalog_statistics
 
-ROUGH_PICKS, FULL_DRAWS = 64, 250
+ROUGH_PICKS, ROUGH_ERROR, FULL_DRAWS = 64, 0.5, 250
 # Beyond this, an ln Bayes factor is far from any threshold, and a rough value will do.
 DECISIVE = 6.0
 EVEN_SAMPLES = 1024
@@ -152,8 +160,10 @@ class ForecastJob:
                     }
                     searches.append(contender.search(first, step, earlier, rng))
                     earlier.append(searches[-1].proposal)
-                picks = ROUGH_PICKS if len(searches) == 2 else CLOSE_PICKS
-                analyses = [Analysis.of(s.target.model, quick_sample(s, picks)) for s in searches]
+                effort = (
+                    (ROUGH_PICKS, ROUGH_ERROR) if len(searches) == 2 else (CLOSE_PICKS, CLOSE_ERROR)
+                )
+                analyses = [Analysis.of(s.target.model, quick_sample(s, *effort)) for s in searches]
                 if _close(analyses):
                     more = next(count for most, count in CORRECTING_SAMPLES if size <= most)
                     further = [runs[i].even_samples(n, more) for i, n in counts.items()]
