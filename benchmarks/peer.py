@@ -18,10 +18,7 @@ import numpy as np
 import pandas as pd
 from astropy.cosmology import FlatLambdaCDM
 from gwpopulation.experimental.jax import JittedLikelihood
-from gwpopulation.models.mass import (
-    SinglePeakSmoothedMassDistribution,
-    power_law_primary_mass_ratio,
-)
+from gwpopulation.models.mass import SinglePeakSmoothedMassDistribution
 from gwpopulation.models.redshift import PowerLawRedshift
 from gwpopulation.models.spin import gaussian_chi_eff
 from gwpopulation.vt import ResamplingVT
@@ -112,30 +109,23 @@ def power_law_peak(spins=False, grid=(1000, 500)):
     return parts + [gaussian_chi_eff] * spins
 
 
-def plain_power_law(*_):
-    return [power_law_primary_mass_ratio, PowerLawRedshift(z_max=1.9, cosmo_model="Planck15_LAL")]
-
-
 def build_likelihood(request, double):
     gwpopulation.set_backend("jax", enable_x64=double)
     from bilby.hyper.model import Model
 
     spins, grid = request.get("spins", False), tuple(request.get("grid", (1000, 500)))
-    parts = plain_power_law if request.get("plain") else power_law_peak
     if "exported" in request:
         events, injections = read_exported_data(request["exported"])
     else:
         events, injections = read_real_data(request["events"], request["injections"], spins)
     injections = {n: jax.numpy.asarray(v) if v.ndim else float(v) for n, v in injections.items()}
     selection = ResamplingVT(
-        Model(parts(spins, grid), cache=False), injections, n_events=len(events)
+        Model(power_law_peak(spins, grid), cache=False), injections, n_events=len(events)
     )
-    population = Model(parts(spins, grid), cache=False)
+    population = Model(power_law_peak(spins, grid), cache=False)
     likelihood = gwpopulation.hyperpe.HyperparameterLikelihood(
         events, population, selection_function=selection
     )
-    if request.get("plain"):
-        return likelihood
     # The interpolation caches cannot be filled under jit.
     for user, model in ((likelihood, population), (selection, selection.model)):
         model.models[0]._cache_q_norms(user.data["mass_1"])
@@ -194,9 +184,8 @@ def fit(request):
 
     likelihood = JittedLikelihood(build_likelihood(request, double=False))
     prior = nautilus.Prior()
-    names = ("alpha", "beta", "mmin", "mmax", "lamb") if request.get("plain") else PRIORS
-    for name in names:
-        prior.add_parameter(name, dist=PRIORS[name])
+    for name, limits in PRIORS.items():
+        prior.add_parameter(name, dist=limits)
 
     def log_likelihood(point):
         value = likelihood.log_likelihood_ratio({name: float(x) for name, x in point.items()})
@@ -212,7 +201,7 @@ def fit(request):
         "calls": int(sampler.n_like),
         "parameters": {
             name: dict(zip(("q05", "median", "q95"), column.tolist(), strict=True))
-            for name, column in zip(names, quantiles.T, strict=True)
+            for name, column in zip(PRIORS, quantiles.T, strict=True)
         },
     }
 

@@ -1,6 +1,6 @@
 """Time bhpop beside gwpopulation in one run, on a quiet machine.
 
-    python benchmarks/speed.py [--data FOLDER] [--skip-peer-fit]
+    python benchmarks/speed.py [--data FOLDER] [--skip-peer-fit] [--calls-only]
 
 Fits are whole processes with an empty compilation cache, report included.
 """
@@ -91,6 +91,9 @@ def compare_calls(o3, scratch):
         lambda: sum(1 for _ in bhpop.simulate_batches(model, detector, 2000, 100, next(seeds))), 3
     )
     row("`progenitor` catalog of 100 events, in a batch", seconds / 2000, peer["resample"])
+    network = bhpop.estimator("evolving-progenitor")
+    seconds = median_seconds(lambda: bhpop.infer(network, events), 10)
+    row("10,000 uncorrected neural draws, against ten gradients", seconds, 10 * peer["gradient"])
 
 
 def compare_fits(sets, scratch, skip_peer_fit):
@@ -123,6 +126,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=ROOT.parent / "shared/data")
     parser.add_argument("--skip-peer-fit", action="store_true", help="saves about ten minutes")
+    parser.add_argument("--calls-only", action="store_true", help="time no fit")
     options = parser.parse_args()
     if not options.data.is_dir():
         raise SystemExit(f"skipped: the real data are not in {options.data}")
@@ -140,6 +144,7 @@ if __name__ == "__main__":
     }
     with tempfile.TemporaryDirectory() as folder:
         # Fits first: this process must not hold a GPU, or its memory, while they run.
-        compare_fits(sets, Path(folder), options.skip_peer_fit)
+        if not options.calls_only:
+            compare_fits(sets, Path(folder), options.skip_peer_fit)
         compare_calls(sets[59], Path(folder))
     print(f"\n{os.cpu_count()} cores; JAX {jax.__version__} on {jax.devices()[0].device_kind}")

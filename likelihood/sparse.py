@@ -109,6 +109,10 @@ class SparseTarget(Target):
     ) -> None:
         self.model, self.population, self.rows = model, model.population, rows
         self.selection, self.rng, self.count = selection, rng, CHEAP_POINTS
+        self.pick_near(draws)
+
+    def pick_near(self, draws: Draws) -> None:
+        rows = self.rows
         flat = {name: column.ravel() for name, column in rows.items()}
         shares = self.population.coarse().tabulate(flat, draws).reshape(-1, *rows[""].shape)
         shares += rows[""]

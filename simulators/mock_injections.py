@@ -96,9 +96,9 @@ class InjectionCampaign:
 
         def chunk(task: tuple[int, np.random.Generator]) -> Samples:
             # Randomly shifted even points are unbiased, and far less noisy than independent ones.
-            return self._chunk(
-                (even_points(count, 4, np.s_[task[0] :: chunks]) + shift) % 1, task[1]
-            )
+            uniform = (even_points(count, 4, np.s_[task[0] :: chunks]) + shift) % 1
+            # Shuffled, so that any run of rows is a fair sample.
+            return self._chunk(uniform[task[1].permutation(len(uniform))], task[1])
 
         found = Samples.joined(threaded(chunk, enumerate(rng.spawn(chunks)), progress="Injections"))
         farthest = np.exp(

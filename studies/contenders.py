@@ -129,6 +129,11 @@ class Contender:
         factors = self.precise + [
             part.precise(event_rows(self.model, s)) for part, s in zip(new, samples, strict=True)
         ]
+        # Points picked for the last posterior may leave a light event no support in part of this.
+        near = self.model.prior_map.values(search.proposal.draw(2 * CHUNK_DRAWS, search.rng))
+        for part in new:
+            part.pick_near(near)
+        search = Search(search.target, np.inf, search.rng, search.proposal).temper()
         for _ in range(2):
             sampled = quick_sample(search, CLOSE_PICKS, CLOSE_ERROR)
             correction, error = self._correction(sampled, factors)
