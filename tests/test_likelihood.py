@@ -139,7 +139,7 @@ def assert_agreement(likelihood, values, peer, **request):
     assert volume == pytest.approx(1, rel=0.02)
 
 
-@pytest.mark.parametrize("spins", [False, True])
+@pytest.mark.parametrize("spins", [pytest.param(False, marks=pytest.mark.validate), True])
 def test_power_law_peak_matches_gwpopulation_on_the_real_events(spins, real, data, peer):
     model = bhpop.model("power-law-peak", spin="gaussian-chi-eff" if spins else None)
     folder = data / "gwtc3"
@@ -151,6 +151,7 @@ def test_power_law_peak_matches_gwpopulation_on_the_real_events(spins, real, dat
     assert_agreement(likelihood, peak_points(spins), peer, spins=spins, **files)
 
 
+@pytest.mark.validate
 def test_gwpopulation_agrees_on_an_exported_mock_catalog(peer, tmp_path):
     mock = bhpop.simulate("power-law-peak", n_events=60, seed=1)
     frames, injections = bhpop.to_gwpopulation(mock.events, mock.injections)
