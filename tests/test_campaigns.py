@@ -131,8 +131,8 @@ def test_the_precision_of_a_moving_bump_is_forecast(detector):
 INDEPENDENT = {
     "golomb-2024": {
         "evolving: lambda_z": (2.4, 4.1, 5.8),
-        "evolving: m_bh_max": (33.8, 37.4, 41.6),
-        "evolving: sigma": (0.05, 0.09, 0.18),
+        "progenitor: m_bh_max": (33.8, 37.4, 41.6),
+        "progenitor: sigma": (0.05, 0.09, 0.18),
         "evolving: beta": (-3.7, -2.1, -0.4),
         "wide: m_tr_dot": (-20.4, None, 34.5),
     },
