@@ -1,5 +1,6 @@
 """The `bhpop` command: it guards the output folder, saves the result, and reports errors."""
 
+import atexit
 import gc
 import shutil
 import signal
@@ -46,8 +47,10 @@ def _run(options: Namespace) -> None:
 def main(arguments: Sequence[str] | None = None) -> int:
     # A batch system's request to stop then cleans up like Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # Importing and tracing make millions of lasting objects, which the collector would rescan.
+    # Importing and tracing make millions of lasting objects, which the collector would rescan
+    # throughout, and again at exit.
     gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     options = Namespace()
     try:
         _run(options := build_parser().parse_args(arguments))

@@ -1,7 +1,8 @@
 """The hierarchical likelihood of a catalog, with the rate marginalised under a 1/R prior."""
 
 from collections.abc import Iterator, Mapping
-from functools import partial
+from functools import cached_property
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -9,16 +10,22 @@ import numpy as np
 
 from bhpop.catalogs.events import Catalog, require_read
 from bhpop.catalogs.injections import Injections
-from bhpop.likelihood.points import Points, pack, prepare
+from bhpop.likelihood.points import Layout, Points, Tile, pack, prepare
 from bhpop.likelihood.sums import EMPTY, Sums, combine, sums_of_draws, value_and_gradient
 from bhpop.populations.model import Model
 from bhpop.populations.parts import Draws, draw_count
 from bhpop.populations.population import CHUNK_DRAWS, Population
 from bhpop.populations.validation import check_model, explain_invalid
-from bhpop.runtime.compute import Precision, in_batches, keep_compilations, using
+from bhpop.runtime.compute import Precision, keep_compilations, on_cpu, using
 from bhpop.runtime.errors import unknown
 
 BLOCK_WIDTH = 256
+GRADIENT_POINTS = 8192
+
+
+def tile_points() -> int:
+    """A tile stays in a CPU's cache through a batch of draws, or fills a GPU with that batch."""
+    return 2**15 if on_cpu() else 2**20
 
 
 class Evaluation(NamedTuple):
@@ -50,33 +57,38 @@ class Evaluator:
         width: int = BLOCK_WIDTH,
     ) -> None:
         self.model, self.population, self.points = model, population, points
-        self.precision = precision
-        blocks = pack(points, population.inputs, width)
-        self._host = blocks._replace(columns={}, log_weight=None, inclusion=None)
+        self.density = population.staged(precision)
+        stack, self.layout = pack(points, self.density.columns, width, tile_points())
+        tiles = [jax.tree.map(itemgetter(tile), stack) for tile in range(len(stack.log_weight))]
         with using(precision):
-            self.blocks = jax.device_put(blocks)
-        terms = 2**22 if jax.default_backend() == "cpu" else 2**27
-        self.batch = int(np.clip(2 ** int(np.log2(terms / blocks.log_weight.size + 1)), 2, 64))
+            self.tiles = jax.device_put(tiles)
         self.offset = float((points.log_scale[:-1] - points.log_scale[-1]).sum())
 
+    @cached_property
+    def stacked(self) -> tuple[Tile, Layout]:
+        """The points as the gradient takes them."""
+        size = GRADIENT_POINTS if on_cpu() else tile_points()
+        with using(self.density.precision):
+            return tuple(jax.device_put(pack(self.points, self.density.columns, BLOCK_WIDTH, size)))
+
     def __call__(self, draws: Draws) -> Evaluation:
-        function = partial(sums_of_draws, self.population, self.blocks)
-        raw = in_batches(function, draws, self.batch, self.precision)
-        sums = Sums(*(np.asarray(part, float) for part in raw))
+        parts = self.density.in_batches(
+            lambda _, batch: sums_of_draws(self.density, self.tiles, self.layout, batch), draws
+        )
+        sums = Sums(*(np.concatenate(part, dtype=float) for part in zip(*parts, strict=True)))
         allowed = self.model.allowed(draws)
         invalid = allowed & ~(sums.log_total < np.inf).all(axis=1)
         if invalid.any():
             first = {name: column[invalid][:1] for name, column in draws.items()}
             explain_invalid(self.model.name, self.population, self.points.columns, first)
-        value, variance, guarded = combine(sums, self._host)
-        events = len(self.points.sizes) - 1
+        value, variance, guarded = combine(sums, self.layout)
         log_detections = sums.log_total[:, -1] + self.points.log_scale[-1]
-        event_terms = sums.log_total[:, :events] + self.points.log_scale[:-1]
+        event_terms = sums.log_total[:, :-1] + self.points.log_scale[:-1]
         return Evaluation(
             np.where(allowed & guarded & (value > EMPTY / 2), value + self.offset, -np.inf),
             variance,
-            1 / sums.inverse_size[:, :events],
-            1 / np.maximum(sums.inverse_size[:, -1] - self._host.inverse_drawn[-1], 1e-30),
+            1 / sums.inverse_size[:, :-1],
+            1 / np.maximum(sums.inverse_size[:, -1] - self.layout.inverse_drawn[-1], 1e-30),
             log_detections,
             event_terms - log_detections.clip(min=EMPTY)[:, None],
         )
@@ -118,12 +130,12 @@ class Likelihood:
             terms = population.tabulate(points.columns, some)
             if not terms.max() < np.inf:
                 explain_invalid(self.model.name, population, points.columns, some)
-            terms += points.log_weight
-            peaks = np.maximum.reduceat(terms, points.starts, axis=1).clip(min=EMPTY)
-            terms -= np.repeat(peaks, points.sizes, axis=1)
-            np.exp(terms, out=terms)
-            totals = np.add.reduceat(terms, points.starts, axis=1).clip(min=1)
-            terms /= np.repeat(totals, points.sizes, axis=1)
+            for first, size in zip(points.starts, points.sizes, strict=True):
+                own = terms[:, first : first + size]
+                own += points.log_weight[first : first + size]
+                own -= own.max(axis=1, keepdims=True, initial=EMPTY)
+                np.exp(own, out=own)
+                own *= 1 / np.maximum(own.sum(axis=1, keepdims=True), 1)
             yield terms
 
     def evaluate(self, values: Mapping[str, Any]) -> Evaluation:
@@ -142,5 +154,5 @@ class Likelihood:
         """
         point = {name: column[0] for name, column in self.model.complete(values).items()}
         with using(self.precision):
-            value, slopes = value_and_gradient(self.full.population, self.full.blocks, point)
+            value, slopes = value_and_gradient(self.full.density, *self.full.stacked, point)
         return float(value) + self.full.offset, {name: float(slopes[name]) for name in point}

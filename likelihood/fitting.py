@@ -12,8 +12,8 @@ from bhpop.likelihood.importance import Sampled, importance_sample
 from bhpop.likelihood.nuts import nuts_sample
 from bhpop.likelihood.proposal import Distribution
 from bhpop.likelihood.target import CatalogTarget
-from bhpop.populations.marginals import marginals, rate_redshift
-from bhpop.runtime.compute import random_generator, warming_up
+from bhpop.populations.marginals import log_reference_rate, marginals, rate_redshift
+from bhpop.runtime.compute import random_generator, serial_blas, warming_up
 from bhpop.runtime.errors import (
     InputError,
     MonteCarloError,
@@ -60,9 +60,14 @@ def fit_exactly(
         require_positive("the variance cut", max_variance)
         if sampler == "nuts":
             raise InputError("NUTS cannot see the edge of a variance cut; use the default sampler")
-    draw = likelihood.model.draw_prior(1)
-    with warming_up(
-        lambda: marginals(likelihood.full.population, draw, 0.0), lambda: likelihood.full(draw)
+    draw, population = likelihood.model.draw_prior(1), likelihood.full.population
+    with (
+        serial_blas(),
+        warming_up(
+            lambda: likelihood.full(draw),
+            lambda: marginals(population, draw, 0.0),
+            lambda: log_reference_rate(population, draw),
+        ),
     ):
         if max_variance is not None:
             sampled, extras = _sample_with_cut(likelihood, effective_draws, max_variance, rng)
@@ -146,12 +151,13 @@ def _posterior(likelihood: Likelihood, sampled: Sampled, rng: np.random.Generato
     distinct, repeats = np.unique(rows, return_inverse=True)
     values = model.prior_map.values(sampled.scores[distinct])
     totals = marginals(likelihood.full.population, values, rate_redshift(model.limits))
+    log_reference = log_reference_rate(likelihood.full.population, values)
     # Under a 1/R prior the expected number of detections is a Gamma(N, 1) draw.
     log_scale = np.log(rng.gamma(len(likelihood.events), size=len(rows)))
     log_scale -= evaluation.log_detections[rows]
     rates = {
         "rate": np.exp(log_scale + totals.log_total[repeats]),
-        "reference_rate": np.exp(log_scale + totals.log_reference[repeats]),
+        "reference_rate": np.exp(log_scale + log_reference[repeats]),
     }
     stats = {
         "log_likelihood": evaluation.log_likelihood[rows],

@@ -10,7 +10,7 @@ from bhpop.likelihood.adaptation import Search
 from bhpop.likelihood.edges import find_hard_edge
 from bhpop.likelihood.exact import Likelihood
 from bhpop.likelihood.importance import Sampled
-from bhpop.likelihood.points import Blocks
+from bhpop.likelihood.points import Layout, Tile
 from bhpop.likelihood.sums import log_likelihood
 from bhpop.likelihood.target import CatalogTarget
 from bhpop.populations.numerics import Array
@@ -34,16 +34,16 @@ def nuts_sample(likelihood: Likelihood, effective_draws: int, rng: np.random.Gen
             "gradients cannot see; use the default sampler, or fix that parameter"
         )
 
-    def potential(blocks: Blocks) -> Array:
+    def potential(blocks: tuple[Tile, Layout]) -> Array:
         def energy(scores: Array) -> Array:
             values = model.prior_map.values(scores)
-            value = log_likelihood(likelihood.full.population, blocks, values)
+            value = log_likelihood(likelihood.full.density, *blocks, values)
             return jnp.where(model.meets_constraint(values), 0.5 * scores @ scores - value, jnp.inf)
 
         return energy
 
     initialise, transition = hmc(potential_fn_gen=potential, algo="NUTS")
-    blocks = likelihood.full.blocks
+    blocks = likelihood.full.stacked
     with using(likelihood.precision):
         options: dict[str, Array] = {
             "dense_mass": True,

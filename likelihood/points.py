@@ -12,7 +12,7 @@ from bhpop.catalogs.samples import Samples
 from bhpop.populations.binaries import binary_columns
 from bhpop.populations.model import Model
 from bhpop.populations.numerics import Array
-from bhpop.runtime.compute import Precision, padded_size
+from bhpop.runtime.compute import Precision, float_type, padded_size
 from bhpop.runtime.errors import ModelError
 
 POSITION = ("mass_1", "mass_2", "redshift")
@@ -49,14 +49,19 @@ class Points:
         )
 
 
-class Blocks(NamedTuple):
-    """`Points` as equal blocks, each within one sum. Padding has zero weight."""
+class Tile(NamedTuple):
+    """Points as (blocks, width), each block within one sum. Padding has zero weight."""
 
     columns: dict[str, Array]
     log_weight: Array
     inclusion: Array | None
+
+
+class Layout(NamedTuple):
+    """The sum that owns each block; and each sum's first block, and one over its `drawn`."""
+
     owner: Array
-    is_event: Array
+    starts: Array
     inverse_drawn: Array
 
 
@@ -74,7 +79,7 @@ def terms(
 
 def prepare(model: Model, events: Catalog, injections: Injections, precision: Precision) -> Points:
     """Work out everything that does not depend on the parameters."""
-    dtype = np.float64 if precision == "double" else np.float32
+    dtype = float_type(precision)
 
     def kept(samples: Samples, place: str) -> tuple[dict[str, np.ndarray], float]:
         columns, log_weight, inside = terms(model, samples, place)
@@ -102,30 +107,28 @@ def prepare(model: Model, events: Catalog, injections: Injections, precision: Pr
     )
 
 
-def pack(points: Points, inputs: Sequence[str], width: int) -> Blocks:
-    """Pad to a few shapes, so that similar catalogs share one compilation."""
+def pack(
+    points: Points, inputs: Sequence[str], width: int, tile_points: int
+) -> tuple[Tile, Layout]:
+    """Stacked tiles of at most `tile_points`, in one of a few shapes."""
     counts = -(-points.sizes // width)
-    blocks, sums = padded_size(int(counts.sum())), padded_size(len(counts))
-    slots = np.arange(len(points.log_weight)) + np.repeat(
-        (np.cumsum(counts) - counts) * width - points.starts, points.sizes
-    )
+    starts, blocks = np.cumsum(counts) - counts, int(counts.sum())
+    tiles = -(-blocks * width // tile_points)
+    height = padded_size(-(-blocks // tiles)) if tiles <= 4 else tile_points // width
+    filled = np.full(tiles * height, 0)
+    filled[:blocks] = width
+    filled[starts + counts - 1] = points.sizes - (counts - 1) * width
+    real = (np.arange(width) < filled[:, None]).reshape(tiles, height, width)
 
     def laid_out(column: np.ndarray, padding: float) -> np.ndarray:
-        padded = np.full(blocks * width, padding, points.log_weight.dtype)
-        padded[slots] = column
-        return padded.reshape(blocks, width)
+        padded = np.full(real.shape, padding, points.log_weight.dtype)
+        padded[real] = column
+        return padded
 
-    # The injections take the last sum, wherever the events end.
-    places = np.append(np.arange(len(counts) - 1), sums - 1)
-    owner = np.full(blocks, sums - 1, np.int32)
-    owner[: counts.sum()] = np.repeat(places, counts)
-    inverse_drawn = np.zeros(sums)
-    inverse_drawn[places] = 1 / points.drawn
-    return Blocks(
-        {name: laid_out(c, c[0]) for name, c in points.columns.items() if name in inputs},
+    stack = Tile(
+        {name: laid_out(points.columns[name], points.columns[name][0]) for name in inputs},
         laid_out(points.log_weight, -np.inf),
         None if points.inclusion is None else laid_out(points.inclusion, 1),
-        owner,
-        np.arange(sums) < len(counts) - 1,
-        inverse_drawn,
     )
+    owner = np.searchsorted(starts, np.arange(len(filled)), side="right") - 1
+    return stack, Layout(owner, starts, 1 / points.drawn)

@@ -5,80 +5,99 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 
-from bhpop.likelihood.points import Blocks
-from bhpop.populations.numerics import Array
-from bhpop.populations.population import Population, Values
-from bhpop.runtime.compute import KERNEL_OPTIONS
-from bhpop.runtime.staging import keep, staged_over_draws, staged_over_rows
+from bhpop.likelihood.points import Layout, Tile
+from bhpop.populations.numerics import Array, namespace
+from bhpop.populations.population import Values
+from bhpop.runtime.compute import kernel, over_some_draws
+from bhpop.runtime.staging import BATCH_DRAWS, Prepared, Staged
 
 EMPTY = -1e30
 
 
 class Sums(NamedTuple):
-    """One entry for each event, then padding, then the injections."""
+    """The last axis has one entry for each event, then one for the injections."""
 
     log_total: Array
     inverse_size: Array  # Σw²/(Σw)², one over the effective number of samples
 
 
-def _block_sums(population: Population, rows: tuple[Any, ...], values: Values) -> tuple[Array, ...]:
+def _block_sums(density: Staged, tile: Tile, prepared: list[Array]) -> Array:
     """For each block: its largest ln(term), and the sums of its terms and squares over that."""
-    columns, log_weight, inclusion = rows
-    log_terms = population.log_density(columns, values) + log_weight
+    log_terms = density.finish({**tile.columns, "": tile.log_weight}, prepared) + tile.log_weight
     # Scaling by the largest term keeps the steepest models from underflowing.
     peak = jax.lax.stop_gradient(jnp.maximum(log_terms.max(axis=1), EMPTY))
-    terms = jnp.exp(keep(log_terms - peak[:, None]))
-    squares = terms**2 if inclusion is None else terms**2 * inclusion
-    return peak, terms.sum(axis=1), jax.lax.stop_gradient(squares.sum(axis=1))
+    terms = jnp.exp(checkpoint_name(log_terms - peak[:, None], "scaled"))
+    # Without the maximum, XLA turns the square into a second exponential.
+    terms = jnp.maximum(terms, -1)
+    squares = terms**2 if tile.inclusion is None else terms**2 * tile.inclusion
+    return jnp.stack([peak, terms.sum(axis=1), jax.lax.stop_gradient(squares.sum(axis=1))])
 
 
-def _gather(block_sums: tuple[Array, ...], blocks: Blocks) -> Sums:
-    block_peak, totals, squares = block_sums
-    grouping: dict[str, Any] = {"num_segments": len(blocks.is_event), "indices_are_sorted": True}
-    peak = jnp.maximum(jax.ops.segment_max(block_peak, blocks.owner, **grouping), EMPTY)
-    scale = jnp.exp(block_peak - peak[blocks.owner])
-    total = jax.ops.segment_sum(totals * scale, blocks.owner, **grouping)
-    square = jax.ops.segment_sum(squares * scale**2, blocks.owner, **grouping)
-    safe = jnp.where(total == 0, 1.0, total)
+@partial(kernel, static_argnums=0)
+def _tile_sums(density: Staged, tile: Tile, batch: Prepared) -> Array:
+    function = partial(_block_sums, density, tile)
+    return over_some_draws(function, batch.rows, 0, batch.length, BATCH_DRAWS)
+
+
+def sums_of_draws(density: Staged, tiles: list[Tile], layout: Layout, batch: Prepared) -> Sums:
+    """Tiles have few shapes, so catalogs of any size share their compiled code."""
+    parts = [_tile_sums(density, tile, batch) for tile in tiles]
+    blocks = np.concatenate([np.asarray(part)[: batch.length] for part in parts], axis=2)
+    return _gather(blocks.swapaxes(0, 1), layout)
+
+
+def _by_owner(ufunc: Any, blocks: Array, layout: Layout) -> Array:
+    if namespace(blocks) is np:
+        return ufunc.reduceat(blocks, layout.starts, axis=-1)
+    segments = jax.ops.segment_sum if ufunc is np.add else jax.ops.segment_max
+    return segments(blocks, layout.owner, len(layout.starts), indices_are_sorted=True)
+
+
+def _gather(blocks: Array, layout: Layout) -> Sums:
+    block_peak, totals, squares = blocks
+    xp = namespace(block_peak)
+    peak = _by_owner(np.maximum, block_peak, layout)
+    with np.errstate(invalid="ignore"):
+        scale = xp.exp(block_peak - xp.take(peak, layout.owner, axis=-1))
+    total = _by_owner(np.add, totals * scale, layout)
+    square = _by_owner(np.add, squares * scale**2, layout)
+    safe = xp.where(total == 0, 1.0, total)
     return Sums(
-        jnp.where(total == 0, -jnp.inf, jnp.log(safe) + peak),
-        jnp.where(total == 0, 1.0, square / safe**2),
+        xp.where(total == 0, -np.inf, xp.log(safe) + peak),
+        xp.where(total == 0, 1.0, square / safe**2),
     )
 
 
-def combine(sums: Sums, blocks: Blocks) -> tuple[Array, Array, Array]:
+def combine(sums: Sums, layout: Layout) -> tuple[Array, Array, Array]:
     """ln L with the rate marginalised (G eq. A4), its variance, and whether the guard holds.
 
-    The guard asks for more than 4N effective injections (Farr 2019). Runs in NumPy too.
+    The guard asks for more than 4N effective injections (Farr 2019).
     """
-    count = blocks.is_event.sum()
-    relative_variance = sums.inverse_size - blocks.inverse_drawn
-    ratios = sums.log_total.clip(min=EMPTY) - sums.log_total[..., -1:].clip(min=EMPTY)
+    count = len(layout.starts) - 1
+    relative_variance = sums.inverse_size - layout.inverse_drawn
+    log_total = sums.log_total.clip(min=EMPTY)
     selection = relative_variance[..., -1]
     return (
-        (ratios * blocks.is_event).sum(axis=-1),
-        (relative_variance * blocks.is_event).sum(axis=-1) + count**2 * selection,
+        (log_total[..., :-1] - log_total[..., -1:]).sum(axis=-1),
+        relative_variance[..., :-1].sum(axis=-1) + count**2 * selection,
         4 * count * selection < 1,
     )
 
 
-@partial(jax.jit, static_argnums=0, compiler_options=KERNEL_OPTIONS)
-def sums_of_draws(population: Population, blocks: Blocks, draws: Values) -> Sums:
-    def sums(blocks: Blocks, values: Values) -> Sums:
-        return _gather(_block_sums(population, blocks[:3], values), blocks)
-
-    result: Sums = staged_over_draws(sums, blocks, draws)
-    return result
-
-
-def log_likelihood(population: Population, blocks: Blocks, values: Values) -> Array:
-    """Differentiable ln L, less the constant that `Points.log_scale` holds."""
-    block_sums = staged_over_rows(partial(_block_sums, population), blocks[:3], values)
-    value, _, guarded = combine(_gather(block_sums, blocks), blocks)
+def log_likelihood(density: Staged, tiles: Tile, layout: Layout, values: Values) -> Array:
+    """Differentiable ln L of stacked `tiles`, less the constant that `Points.log_scale` holds."""
+    # One tile at a time stays in the cache, where recomputing is cheaper than storing.
+    step = jax.checkpoint(
+        partial(_block_sums, density, prepared=density.prepare(values)),
+        prevent_cse=False,
+        policy=jax.checkpoint_policies.save_only_these_names("scaled"),
+    )
+    blocks = jax.lax.map(step, tiles).swapaxes(0, 1).reshape(3, -1)
+    value, _, guarded = combine(_gather(blocks, layout), layout)
     return jnp.where(guarded & (value > EMPTY / 2), value, -jnp.inf)
 
 
-value_and_gradient = jax.jit(
-    jax.value_and_grad(log_likelihood, argnums=2), static_argnums=0, compiler_options=KERNEL_OPTIONS
-)
+value_and_gradient = kernel(jax.value_and_grad(log_likelihood, argnums=3), static_argnums=0)

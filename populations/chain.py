@@ -20,7 +20,7 @@ from bhpop.populations.numerics import (
     midpoints,
 )
 from bhpop.populations.parts import Density, Draws, Formula, Part, Scope
-from bhpop.runtime.compute import in_batches, over_draws
+from bhpop.runtime.compute import in_batches, kernel, over_draws
 from bhpop.runtime.errors import ModelError
 
 TAPER_START, TAPER_WIDTH = 5.0, 2.5
@@ -204,7 +204,7 @@ def _refined(nodes: int, error: float) -> int:
     return nodes * 2 ** min(math.ceil(math.log2(error / TOLERANCE) / 2), 2)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(kernel, static_argnums=(0, 1))
 def _interpolation_errors(chain: RemnantChain, limits: Limits, draws: Scope) -> Array:
     """Estimated from second differences, and averaged over the masses that detectors see."""
     log_mass = jnp.linspace(*_log_mass_range(limits), chain.mass_nodes)

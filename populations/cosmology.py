@@ -1,13 +1,12 @@
-"""Distances and volumes from astropy, tabulated once for millions of samples."""
+"""Distances and volumes, tabulated once for millions of samples."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
-import astropy.cosmology
 import numpy as np
-from scipy.interpolate import CubicSpline
 
 from bhpop.populations.numerics import Array, look_up, namespace
 from bhpop.runtime.errors import InputError, unknown
@@ -15,6 +14,7 @@ from bhpop.runtime.errors import InputError, unknown
 LVK_NAME = "Planck15_LAL"
 LOG_REDSHIFT_RANGE = (float(np.log(1e-6)), float(np.log(100.0)))
 NODES = 8192
+LIGHT_SPEED = 299_792.458  # km/s
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,20 +22,26 @@ class Cosmology:
     """Distances are luminosity distances in Mpc; volumes are full-sky, in Gpc³."""
 
     name: str
-    astropy: Any
+    hubble: float  # km/s/Mpc
+    expansion: Callable[[np.ndarray], np.ndarray]  # H(z)/H0
+    curvature: float = 0.0  # Ωk
 
     @cached_property
     def _tables(self) -> dict[str, np.ndarray]:
-        knots = np.linspace(*LOG_REDSHIFT_RANGE, 160)
-        log_z = np.linspace(*LOG_REDSHIFT_RANGE, NODES)
-        distance = np.log(self.astropy.luminosity_distance(np.exp(knots)).to_value("Mpc"))
-        per_steradian = self.astropy.differential_comoving_volume(np.exp(knots)).value / 1e9
-        spline = CubicSpline(knots, distance)
+        """Hogg 1999, eqs. 15, 16, 21 and 28."""
+        log_z, scale = np.linspace(*LOG_REDSHIFT_RANGE, NODES), LIGHT_SPEED / self.hubble
+        z = np.exp(log_z)
+        steps = np.diff(z, prepend=0)
+        comoving = np.cumsum(steps / self.expansion(z - steps / 2))
+        angle = np.sqrt(complex(-self.curvature)) * comoving
+        transverse = scale * comoving * np.sinc(angle / np.pi).real
+        depth = scale / self.expansion(z)
+        distance = np.log((1 + z) * transverse)
         return {
-            "distance": spline(log_z),
-            "slope": spline(log_z) - log_z + np.log(spline(log_z, 1)),
-            "volume": CubicSpline(knots, np.log(4 * np.pi * per_steradian))(log_z),
-            "redshift": CubicSpline(distance, knots)(np.linspace(distance[0], distance[-1], NODES)),
+            "distance": distance,
+            "slope": np.log(transverse + (1 + z) * depth * np.cos(angle).real),
+            "volume": np.log(4 * np.pi * transverse**2 * depth / 1e9),
+            "redshift": np.interp(np.linspace(distance[0], distance[-1], NODES), distance, log_z),
         }
 
     def _at(self, table: str, redshift: Array) -> Array:
@@ -61,22 +67,30 @@ def choose_cosmology(choice: Any = LVK_NAME) -> Cosmology:
     """From an astropy cosmology, its name, or flat ΛCDM written as "H0=70,Om0=0.3"."""
     if isinstance(choice, Cosmology):
         return choice
-    if isinstance(choice, astropy.cosmology.FLRW):
-        return Cosmology(str(choice), choice)
-    return _named(str(choice))
+    return _from_astropy(str(choice), choice) if hasattr(choice, "efunc") else _named(str(choice))
+
+
+def _from_astropy(name: str, given: Any) -> Cosmology:
+    return Cosmology(name, float(given.H0.value), given.efunc, float(given.Ok0))
+
+
+def _flat_expansion(matter: float, redshift: np.ndarray) -> np.ndarray:
+    return np.asarray(np.sqrt(matter * (1 + redshift) ** 3 + 1 - matter))
 
 
 @cache
 def _named(name: str) -> Cosmology:
     if name.lower() == LVK_NAME.lower():
-        return Cosmology(LVK_NAME, astropy.cosmology.FlatLambdaCDM(H0=67.90, Om0=0.3065))
+        return Cosmology(LVK_NAME, 67.90, partial(_flat_expansion, 0.3065))
     if flat := re.fullmatch(r"H0=(\d+\.?\d*),Om0=(\d*\.?\d+)", name.replace(" ", ""), re.I):
         hubble, matter = map(float, flat.groups())
         if not (10 <= hubble <= 300 and 0 < matter <= 1):
             raise InputError(f"cosmology {name!r}: H0 must be 10 to 300 km/s/Mpc, and Om0 0 to 1")
-        return Cosmology(name, astropy.cosmology.FlatLambdaCDM(H0=hubble, Om0=matter))
-    available = astropy.cosmology.realizations.available
-    for known in available:
+        return Cosmology(name, hubble, partial(_flat_expansion, matter))
+    # This import would add a tenth to the time of a whole fit.
+    from astropy.cosmology import realizations
+
+    for known in realizations.available:
         if known.lower() == name.lower():
-            return Cosmology(known, getattr(astropy.cosmology.realizations, known))
-    raise unknown("cosmology", name, [LVK_NAME, *available, "H0=70,Om0=0.3"])
+            return _from_astropy(known, getattr(realizations, known))
+    raise unknown("cosmology", name, [LVK_NAME, *realizations.available, "H0=70,Om0=0.3"])

@@ -52,7 +52,7 @@ def look_up_2d(
 
 def tabulated(function: Callable[[Array], Array], x: Array, high: float, nodes: int = 256) -> Array:
     """A smooth, costly `function` of x in [0, high], worked out at few nodes, not every sample."""
-    if jnp.size(x) <= nodes:
+    if jnp.ndim(x) == 0:
         return function(x)
     return look_up(function(jnp.linspace(0, high, nodes)), x, 0, high)
 
@@ -69,7 +69,7 @@ def log_power_integral(slope: Array, log_span: Array) -> Array:
     size = jnp.abs(exponent)
     small = size < 0.02
     safe = jnp.where(small, 1.0, size)
-    mean = jnp.where(small, 1 + exponent * (1 / 2 + exponent / 6), -jnp.expm1(-safe) / safe)
+    mean = jnp.where(small, 1 + exponent * (1 / 2 + exponent / 6), (1 - jnp.exp(-safe)) / safe)
     return jnp.where(small, 0.0, jnp.maximum(exponent, 0)) + jnp.log(mean * log_span)
 
 

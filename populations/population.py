@@ -1,16 +1,16 @@
 """A model's physics without its priors: all that compiled code depends on."""
 
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import product
+from functools import lru_cache, partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from bhpop.populations.binaries import (
+    BINARY_COLUMNS,
     COMPONENT_SPINS,
     REDSHIFT_COLUMNS,
     Limits,
@@ -18,12 +18,13 @@ from bhpop.populations.binaries import (
 )
 from bhpop.populations.numerics import Array
 from bhpop.populations.parts import Draws, Part, draw_count
-from bhpop.runtime.compute import padded_slice, threaded
-from bhpop.runtime.staging import staged_over_draws
+from bhpop.runtime.compute import Precision, kernel, over_some_draws, padded_slice, using
+from bhpop.runtime.staging import Prepared, Staged
 
 Values = Mapping[str, Array]
 CHUNK_POINTS = 32768
 CHUNK_DRAWS = 8
+_STAGING = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -87,27 +88,44 @@ class Population:
     def resolved(self, draws: Draws) -> "Population":
         return self._with_each(lambda part: part.resolved(draws, self.limits))
 
+    def staged(self, precision: Precision = "single", one_redshift: bool = False) -> Staged:
+        """`log_density` in two stages. Equal populations share them, and so their compiled code.
+
+        With `one_redshift`, the redshift columns are among each draw's values.
+        """
+        with _STAGING:
+            return _staged(self, precision, one_redshift)
+
     def tabulate(self, columns: Values, draws: Draws) -> Array:
         """`log_density` as (draws, points). Any number of either shares one compilation."""
-        wanted = {name: columns[name] for name in self.inputs if name in columns}
-        count = len(next(iter(columns.values())))
+        density, count = self.staged(), len(next(iter(columns.values())))
         table = np.empty((draw_count(draws), count), np.float32)
 
-        def fill(corner: tuple[int, int]) -> None:
-            draw, point = corner
-            tile = table[draw : draw + CHUNK_DRAWS, point : point + CHUNK_POINTS]
-            chunk = {n: padded_slice(c, point, CHUNK_POINTS, np.float32) for n, c in wanted.items()}
-            some = {n: padded_slice(c, draw, CHUNK_DRAWS, np.float32) for n, c in draws.items()}
-            tile[...] = np.asarray(_tabulate(self, chunk, some))[: len(tile), : tile.shape[1]]
+        def fill(rows: slice, batch: Prepared) -> None:
+            for point in range(0, count, CHUNK_POINTS):
+                chunk = [padded_slice(columns[n], point, CHUNK_POINTS, np.float32) for n in names]
+                for draw in range(0, batch.length, CHUNK_DRAWS):
+                    tile = table[rows][draw : draw + CHUNK_DRAWS, point : point + CHUNK_POINTS]
+                    found = _tabulate(
+                        density, dict(zip(names, chunk, strict=True)), batch.rows, draw, len(tile)
+                    )
+                    tile[...] = np.asarray(found)[: len(tile), : tile.shape[1]]
 
-        corners = product(range(0, len(table), CHUNK_DRAWS), range(0, count, CHUNK_POINTS))
-        threaded(fill, corners)
+        names = density.columns or list(columns)[:1]
+        density.in_batches(fill, draws)
         return table
 
 
-@partial(jax.jit, static_argnums=0)
-def _tabulate(population: Population, columns: Values, draws: Values) -> Array:
-    def row(columns: Values, values: Values) -> Array:
-        return jnp.broadcast_to(population.log_density(columns, values), (CHUNK_POINTS,))
+@lru_cache(256)
+def _staged(population: Population, precision: Precision, one_redshift: bool) -> Staged:
+    inputs = set(population.inputs) - {"limits"}
+    columns = (inputs & set(BINARY_COLUMNS)) - (REDSHIFT_COLUMNS if one_redshift else set())
+    with using(precision):
+        return Staged(population.log_density, columns, inputs - columns, precision)
 
-    return staged_over_draws(row, columns, draws)
+
+@partial(kernel, static_argnums=0)
+def _tabulate(
+    density: Staged, columns: Values, rows: list[Array], start: Array, count: Array
+) -> Array:
+    return over_some_draws(partial(density.finish, columns), rows, start, count, CHUNK_DRAWS)

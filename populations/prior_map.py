@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -48,7 +49,8 @@ class PriorMap:
         return np.stack(columns, axis=-1)
 
 
-@jax.jit
+# Run once on a few numbers, so not worth optimising.
+@partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 def _closed_form_quantiles(prior: Prior, probabilities: Array) -> Array:
     return prior.icdf(probabilities)
 
@@ -65,7 +67,8 @@ def _bisected_quantiles(prior: Prior, probabilities: Array) -> Array:
 
 
 def _checked_quantiles(name: str, parameter: Parameter) -> np.ndarray:
-    prior = parameter.prior
+    # Whole numbers in a prior would each be one more type to compile for.
+    prior = jax.tree.map(np.float64, parameter.prior)
     with using("double"):
         try:
             table = np.asarray(_closed_form_quantiles(prior, ndtr(SCORES)))

@@ -3,12 +3,16 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import platformdirs
+from threadpoolctl import threadpool_limits
 
 from bhpop.runtime.errors import require_count
 from bhpop.runtime.progress import progress_bar
@@ -18,8 +22,38 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-# For kernels that `threaded` already spreads over the cores. A GPU ignores these.
-KERNEL_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_multi_thread_eigen": False}
+_THREADS = ContextVar("threads", default=CORES)
+# For code that `threaded` spreads over the cores. The lower level compiles sooner and runs as fast.
+kernel = partial(
+    jax.jit,
+    compiler_options={
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_cpu_multi_thread_eigen": False,
+        "xla_backend_optimization_level": 1,
+    },
+)
+
+
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def float_type(precision: Precision) -> Any:
+    return np.float64 if precision == "double" else np.float32
+
+
+def thread_count() -> int:
+    return _THREADS.get()
+
+
+@contextmanager
+def sharing_cores(tasks: int) -> Iterator[None]:
+    """Leave this thread its share of the cores, while `tasks` run side by side."""
+    token = _THREADS.set(max(CORES // tasks, 1))
+    try:
+        yield
+    finally:
+        _THREADS.reset(token)
 
 
 def keep_compilations() -> None:
@@ -36,6 +70,12 @@ def using(precision: Precision) -> Iterator[None]:
         yield
 
 
+def serial_blas() -> AbstractContextManager[Any]:
+    """The samplers' matrices are small, and idle BLAS threads spin on cores that others need."""
+    limits: AbstractContextManager[Any] = threadpool_limits(1, "blas")
+    return limits
+
+
 def threaded(
     function: Callable[[Item], Result],
     items: Iterable[Item],
@@ -48,9 +88,9 @@ def threaded(
         with using(precision):
             return function(item)
 
-    pool, work = ThreadPoolExecutor(CORES), list(items)
+    pool, work = ThreadPoolExecutor(thread_count()), list(items)
     try:
-        results = pool.map(task, work)
+        results = (pool.map if min(len(work), thread_count()) > 1 else map)(task, work)
         return list(progress_bar(progress, len(work), "parts", results) if progress else results)
     finally:
         pool.shutdown(cancel_futures=True)
@@ -93,9 +133,30 @@ def in_batches(
 
 def over_draws(function: Callable[[Any], Any], draws: Any) -> Any:
     """Map inside compiled code: in turn on a CPU, to stay in its cache; all at once on a GPU."""
-    if jax.default_backend() == "cpu":
-        return jax.lax.map(function, draws)
-    return jax.vmap(function)(draws)
+    return jax.lax.map(function, draws) if on_cpu() else jax.vmap(function)(draws)
+
+
+def over_some_draws(
+    function: Callable[[Any], Any], draws: Any, start: Any, count: Any, room: int
+) -> Any:
+    """`over_draws` on `room` rows from `start`. On a CPU, those past `count` cost nothing."""
+
+    def row(place: Any) -> Any:
+        return function(jax.tree.map(lambda column: column[start + place], draws))
+
+    if not on_cpu():
+        return jax.vmap(row)(jnp.arange(room))
+
+    def fill(place: Any, results: Any) -> Any:
+        return jax.tree.map(
+            lambda rows, new: jax.lax.dynamic_update_index_in_dim(rows, new, place, 0),
+            results,
+            row(place),
+        )
+
+    shapes = jax.eval_shape(row, 0)
+    empty = jax.tree.map(lambda one: jnp.empty((room, *one.shape), one.dtype), shapes)
+    return jax.lax.fori_loop(0, count, fill, empty)
 
 
 def padded_size(count: int) -> int:

@@ -14,14 +14,14 @@ from typing import Any, TypeVar
 import cloudpickle
 import numpy as np
 
-from bhpop.runtime.compute import CORES, keep_compilations
+from bhpop.runtime.compute import CORES, keep_compilations, serial_blas, sharing_cores
 from bhpop.runtime.errors import BhpopError, InputError, require_count
 from bhpop.runtime.journal import Journal
 from bhpop.runtime.progress import progress_bar
 
 Outcome = TypeVar("Outcome")
 MAX_CATALOGS = 100_000
-# Each task spreads its own kernels over the cores, so more tasks at once would only take memory.
+# Beyond this many tasks, each spreads its own kernels over the cores, which takes less memory.
 LOCAL_TASKS = min(CORES, 8)
 CONNECT_SECONDS = 10
 
@@ -37,14 +37,18 @@ def task_generator(seed: int, *numbers: int) -> np.random.Generator:
 
 
 def _perform(key: str, packed: bytes, number: int) -> tuple[int, Any]:
+    import distributed
+
     with _LOCK:
         if key not in _JOBS:
             keep_compilations()
+            serial_blas()
             _JOBS.clear()
             _JOBS[key] = pickle.loads(packed)
         job = _JOBS[key]
     try:
-        return number, job(number)
+        with sharing_cores(distributed.get_worker().state.nthreads):
+            return number, job(number)
     except BhpopError as error:
         return number, error
 
@@ -92,7 +96,7 @@ def run_tasks(
     import distributed
 
     key, waiting = uuid.uuid4().hex, iter(numbers)
-    with _client(scheduler) as client:
+    with serial_blas(), _client(scheduler) as client:
         _JOBS[key] = job
         # As a task and not as scattered data, the job outlives the worker that holds it.
         packed = client.submit(bytes, _packed(job) if scheduler else b"", key=f"job-{key}")

@@ -2,38 +2,102 @@
 
 XLA's CPU compiler fuses normalisations and tables into the loop over samples and works them out
 again for every sample, up to a hundred times slower. Run as two stages, any model's are computed
-once for each draw, without its author having to think about it.
+once for each draw, without its author having to think about it. The first stage takes most of the
+time to compile, and one compilation of it serves data of every size.
 """
 
-import math
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import jax
-from jax.ad_checkpoint import checkpoint_name
+import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun
 
-from bhpop.runtime.compute import over_draws
+from bhpop.runtime.compute import (
+    Precision,
+    float_type,
+    kernel,
+    over_some_draws,
+    padded_slice,
+    thread_count,
+    threaded,
+)
 
-CHUNK_ROWS = 32
+Result = TypeVar("Result")
+Named = Mapping[str, Any]
+# The size of the data must be a multiple of this.
+LANES = 32
+BATCH_DRAWS = 64
 
 
-def split(
-    function: Callable[[Any, Any], Any], data: Any, values: Any
-) -> tuple[Callable[[Any], list[Any]], Callable[..., Any]]:
-    """`prepare` and `finish` such that finish(data, prepare(values)) is function(data, values)."""
-    traced, shape = jax.make_jaxpr(function, return_shape=True)(data, values)
-    whole, leaves = traced.jaxpr, jax.tree.leaves(data)
-    data_size = max(leaf.size for leaf in leaves)
-    data_variables, value_variables = whole.invars[: len(leaves)], whole.invars[len(leaves) :]
+class Prepared(NamedTuple):
+    """The first stage's results for BATCH_DRAWS draws, of which the first `length` are real."""
+
+    rows: list[Any]
+    length: int
+
+
+class Staged:
+    """finish(columns, prepare(values)) is function(columns, values), which treats rows alike."""
+
+    def __init__(
+        self,
+        function: Callable[[Named, Named], Any],
+        columns: Iterable[str],
+        values: Iterable[str],
+        precision: Precision,
+    ) -> None:
+        self.columns, self.values, self.precision = sorted(columns), sorted(values), precision
+        dtype = float_type(precision)
+        traced = jax.make_jaxpr(lambda *given: jnp.broadcast_to(function(*given), (LANES,)))(
+            dict.fromkeys(self.columns, jax.ShapeDtypeStruct((LANES,), dtype)),
+            dict.fromkeys(self.values, jax.ShapeDtypeStruct((), dtype)),
+        )
+        self._first, self._second = _split(traced, len(self.columns))
+        self._prepare_batch = kernel(
+            lambda table, count: over_some_draws(self._first_of_row, table, 0, count, BATCH_DRAWS)
+        )
+
+    def _first_of_row(self, row: Any) -> list[Any]:
+        return self._first(*row)
+
+    def prepare(self, values: Named) -> list[Any]:
+        dtype = float_type(self.precision)
+        return self._first(*(jnp.asarray(values[name], dtype) for name in self.values))
+
+    def finish(self, columns: Named, prepared: list[Any]) -> Any:
+        shape = next(iter(columns.values())).shape
+        lanes = [columns[name].reshape(-1, LANES) for name in self.columns]
+        second = jax.vmap(
+            lambda lanes: self._second(*lanes, *prepared)[0], axis_size=np.prod(shape) // LANES
+        )
+        return second(lanes).reshape(shape)
+
+    def in_batches(
+        self, function: Callable[[slice, Prepared], Result], draws: Named
+    ) -> list[Result]:
+        """function(rows of `draws`, their first stage) for each batch, spread over the cores."""
+        count = len(next(iter(draws.values())))
+        table = np.empty((count, len(self.values)), float_type(self.precision))
+        for place, name in enumerate(self.values):
+            table[:, place] = draws[name]
+        size = min(-(-count // thread_count()), BATCH_DRAWS)
+
+        def batch(start: int) -> Result:
+            length = min(size, count - start)
+            rows = self._prepare_batch(padded_slice(table, start, BATCH_DRAWS), length)
+            return function(slice(start, start + length), Prepared(rows, length))
+
+        return threaded(batch, range(0, count, size), self.precision)
+
+
+def _split(traced: ClosedJaxpr, data_inputs: int) -> tuple[Callable[..., list[Any]], ...]:
+    whole = traced.jaxpr
+    data_variables, value_variables = whole.invars[:data_inputs], whole.invars[data_inputs:]
     late, early_steps, late_steps = set(data_variables), [], []
     for step in whole.eqns:
-        # A broadcast up to the data's size costs nothing when fused, and much when stored.
-        spreads = (
-            step.primitive.name == "broadcast_in_dim" and step.outvars[0].aval.size >= data_size
-        )
-        if spreads or late.intersection(_variables(step.invars)):
+        if late.intersection(_variables(step.invars)):
             late.update(step.outvars)
             late_steps.append(step)
         else:
@@ -46,48 +110,10 @@ def split(
         part = whole.replace(invars=inputs, eqns=steps, outvars=outputs, debug_info=names)
         return jaxpr_as_fun(ClosedJaxpr(part, traced.consts))
 
-    first = stage(value_variables, early_steps, handed)
-    second = stage(data_variables + handed, late_steps, whole.outvars)
-
-    def prepare(values: Any) -> list[Any]:
-        return first(*jax.tree.leaves(values))
-
-    def finish(data: Any, prepared: list[Any]) -> Any:
-        results = second(*jax.tree.leaves(data), *prepared)
-        return jax.tree.unflatten(jax.tree.structure(shape), results)
-
-    return prepare, finish
-
-
-def staged_over_draws(function: Callable[[Any, Any], Any], data: Any, draws: Any) -> Any:
-    """function(data, values) for each draw. XLA cannot fuse across the two loops."""
-    prepare, finish = split(function, data, jax.tree.map(lambda column: column[0], draws))
-    # The draws ride along to give the second loop a length when nothing is handed over.
-    return over_draws(lambda row: finish(data, row[0]), (over_draws(prepare, draws), draws))
-
-
-def staged_over_rows(function: Callable[[Any, Any], Any], data: Any, values: Any) -> Any:
-    """function(data, values) for one draw, made to be differentiated.
-
-    On a CPU it takes a few rows of the data at a time, to stay in the cache, and the gradient
-    recomputes whatever was not passed through `keep`.
-    """
-    rows = len(jax.tree.leaves(data)[0])
-    if jax.default_backend() != "cpu":
-        return function(data, values)
-    chunk = math.gcd(rows, CHUNK_ROWS)
-    chunks = jax.tree.map(lambda leaf: leaf.reshape(-1, chunk, *leaf.shape[1:]), data)
-    prepare, finish = split(function, jax.tree.map(lambda leaf: leaf[0], chunks), values)
-    policy = jax.checkpoint_policies.save_only_these_names(keep.__name__)
-    step = jax.checkpoint(
-        partial(finish, prepared=prepare(values)), prevent_cse=False, policy=policy
+    return (
+        stage(value_variables, early_steps, handed),
+        stage(data_variables + handed, late_steps, whole.outvars),
     )
-    return jax.tree.map(lambda leaf: leaf.reshape(rows, *leaf.shape[2:]), jax.lax.map(step, chunks))
-
-
-def keep(value: Any) -> Any:
-    """Mark a value that is costlier to recompute than to store."""
-    return checkpoint_name(value, keep.__name__)
 
 
 def _variables(atoms: list[Any]) -> list[Any]:

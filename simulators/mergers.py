@@ -15,7 +15,7 @@ from bhpop.populations.model import Model
 from bhpop.populations.numerics import Array
 from bhpop.populations.parts import draw_count
 from bhpop.populations.population import Population, Values
-from bhpop.runtime.compute import KERNEL_OPTIONS, in_batches, keep_compilations, random_generator
+from bhpop.runtime.compute import in_batches, keep_compilations, kernel, random_generator
 from bhpop.runtime.errors import ModelError, require_count
 from bhpop.simulators.cells import unit_interval
 from bhpop.simulators.chain_proposal import ChainProposal
@@ -80,7 +80,7 @@ def _diagnosis(log_yearly: float, detector: Detector | None) -> str:
     return f"has no sources that {detector.name} can detect" if detector else "has no mergers"
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2, 3), compiler_options=KERNEL_OPTIONS)
+@partial(kernel, static_argnums=(0, 1, 2, 3))
 def _draw_blocks(
     population: Population,
     cosmology: Cosmology,

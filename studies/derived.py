@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
-import jax
 import numpy as np
 from scipy.special import ndtri
 
@@ -17,7 +16,7 @@ from bhpop.populations.marginals import MASS_RATIOS, Marginals, marginals, rate_
 from bhpop.populations.model import Model
 from bhpop.populations.numerics import Array
 from bhpop.populations.parts import Scope
-from bhpop.runtime.compute import over_draws, using
+from bhpop.runtime.compute import kernel, over_draws, using
 from bhpop.runtime.errors import InputError, ModelError
 from bhpop.studies.carbon import GapEdge
 
@@ -231,7 +230,7 @@ class _Single:
         return self.chain.log_density({**scope, "log_mass_1": log_mass, "log_mass_2": log_mass}) / 2
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@partial(kernel, static_argnums=(0, 1))
 def _curves(
     stage: Callable[[Array, Scope], Array],
     limits: Limits,

@@ -9,12 +9,12 @@ from scipy import integrate, special, stats
 
 import bhpop
 from bhpop.populations.cosmology import choose_cosmology
-from bhpop.populations.marginals import MASS_RATIOS, marginals
+from bhpop.populations.marginals import MASS_RATIOS, log_reference_rate, marginals
 from bhpop.populations.numerics import log_power_integral, log_truncated_normal
 from bhpop.populations.prior_map import PriorMap
 from bhpop.populations.priors import as_prior, describe_prior
 from bhpop.populations.spins import log_isotropic_chi_eff
-from bhpop.runtime.staging import split
+from bhpop.runtime.staging import Staged
 
 
 def test_the_default_cosmology_meets_the_published_values():
@@ -32,12 +32,21 @@ def test_the_default_cosmology_meets_the_published_values():
         ("planck18", astropy.cosmology.Planck18),
         ("H0=73, Om0=0.25", astropy.cosmology.FlatLambdaCDM(73, 0.25)),
         (astropy.cosmology.LambdaCDM(70, 0.3, 0.6),) * 2,
+        (astropy.cosmology.wCDM(70, 0.3, 0.8, w0=-0.9),) * 2,
     ],
 )
 def test_other_cosmologies_invert_astropy(choice, expected):
     z = np.geomspace(1e-3, 15, 20)
     distance = expected.luminosity_distance(z).value
-    assert choose_cosmology(choice).redshift(distance) == pytest.approx(z, rel=1e-5)
+    ours, volume = choose_cosmology(choice), expected.differential_comoving_volume(z).value
+    assert ours.redshift(distance) == pytest.approx(z, rel=1e-5)
+    assert np.exp(ours.log_spacetime_volume(z)) == pytest.approx(
+        4e-9 * np.pi * volume / (1 + z), rel=1e-5
+    )
+    rise = expected.luminosity_distance(z * 1.0001) - expected.luminosity_distance(z * 0.9999)
+    assert np.exp(ours.log_frame_jacobian(z)) == pytest.approx(
+        (1 + z) ** 2 * rise.value / (2e-4 * z), rel=1e-5
+    )
 
 
 @pytest.mark.parametrize(
@@ -187,18 +196,21 @@ def test_marginals_of_a_single_power_law_match_closed_forms():
     assert result.mass_quantile(0.99)[0] == pytest.approx(primary.ppf(0.99), rel=3e-3)
     assert result.share_below(45)[0] == pytest.approx(primary.cdf(45), abs=1e-3)
     at_reference = 30 * primary.pdf(30) * 2 / (1 - (6 / 30) ** 2)
-    assert np.exp(result.log_reference[0]) == pytest.approx(at_reference, rel=1e-4)
+    log_reference = log_reference_rate(model.population, model.complete(values))
+    assert np.exp(log_reference[0]) == pytest.approx(at_reference, rel=1e-4)
     q = MASS_RATIOS[15]
     expected = integrate.quad(lambda m: primary.pdf(m) * 2 * q / (1 - (6 / m) ** 2), 6 / q, 80)[0]
     assert result.ratio_density[0, 15] == pytest.approx(expected, rel=0.03)
 
 
 def test_staging_hands_over_only_small_values_and_changes_nothing():
-    def function(x, v):
-        table = jax.numpy.cumsum(jax.numpy.exp(v["a"] * np.arange(4.0)))
+    def function(columns, v):
+        x, table = columns["x"], jax.numpy.cumsum(jax.numpy.exp(v["a"] * np.arange(4.0)))
         return jax.numpy.where(x > v["b"], table[1] * x, jax.numpy.full(x.shape, table[3]))
 
-    x, values = np.linspace(0, 1, 100), {"a": 0.3, "b": 0.5}
-    prepare, finish = split(function, x, values)
-    assert max(np.size(part) for part in prepare(values)) < 100
-    assert np.array(finish(x, prepare(values))) == pytest.approx(np.array(function(x, values)))
+    columns, values = {"x": np.linspace(0, 1, 320, dtype=np.float32)}, {"a": 0.3, "b": 0.5}
+    staged = Staged(function, columns, values, "single")
+    prepared = staged.prepare(values)
+    assert max(np.size(part) for part in prepared) < 100
+    expected = np.array(function(columns, values))
+    assert np.array(staged.finish(columns, prepared)) == pytest.approx(expected)
