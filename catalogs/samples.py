@@ -119,9 +119,13 @@ class Samples:
         require_rows(self.mass_ratio <= 1, owner, "the second mass is the heavier")
 
     def digest(self) -> str:
-        """A hash of the masses and distances: equal for the same samples, whatever their file."""
-        columns = np.stack([getattr(self, name) for name in COLUMNS[:3]]).astype("<f4")
-        return hashlib.sha256(columns.tobytes()).hexdigest()
+        """Equal for the same samples, whatever their file.
+
+        Distances may come from redshifts, with last digits that differ between machines.
+        """
+        masses = np.stack([self.mass_1_detector, self.mass_2_detector]).astype("<f4")
+        distance = f"{np.log(self.luminosity_distance).mean(dtype=float):.3f}"
+        return hashlib.sha256(masses.tobytes() + distance.encode()).hexdigest()
 
 
 def require_rows(good: np.ndarray, owner: str, fault: str) -> None:

@@ -10,22 +10,15 @@ import numpy as np
 
 from bhpop.catalogs.events import Catalog, require_read
 from bhpop.catalogs.injections import Injections
-from bhpop.likelihood.points import Layout, Points, Tile, pack, prepare
-from bhpop.likelihood.sums import EMPTY, Sums, combine, sums_of_draws, value_and_gradient
+from bhpop.likelihood.gradient import Stack, stacked, value_and_gradient
+from bhpop.likelihood.points import BLOCK_WIDTH, Points, pack, prepare, tile_points
+from bhpop.likelihood.sums import EMPTY, Sums, combine, sums_of_draws
 from bhpop.populations.model import Model
 from bhpop.populations.parts import Draws, draw_count
 from bhpop.populations.population import CHUNK_DRAWS, Population
 from bhpop.populations.validation import check_model, explain_invalid
-from bhpop.runtime.compute import Precision, keep_compilations, on_cpu, using
+from bhpop.runtime.compute import Precision, keep_compilations, using
 from bhpop.runtime.errors import unknown
-
-BLOCK_WIDTH = 256
-GRADIENT_POINTS = 8192
-
-
-def tile_points() -> int:
-    """A tile stays in a CPU's cache through a batch of draws, or fills a GPU with that batch."""
-    return 2**15 if on_cpu() else 2**20
 
 
 class Evaluation(NamedTuple):
@@ -65,11 +58,8 @@ class Evaluator:
         self.offset = float((points.log_scale[:-1] - points.log_scale[-1]).sum())
 
     @cached_property
-    def stacked(self) -> tuple[Tile, Layout]:
-        """The points as the gradient takes them."""
-        size = GRADIENT_POINTS if on_cpu() else tile_points()
-        with using(self.density.precision):
-            return tuple(jax.device_put(pack(self.points, self.density.columns, BLOCK_WIDTH, size)))
+    def stack(self) -> Stack:
+        return stacked(self.density, self.points)
 
     def __call__(self, draws: Draws) -> Evaluation:
         parts = self.density.in_batches(
@@ -81,11 +71,11 @@ class Evaluator:
         if invalid.any():
             first = {name: column[invalid][:1] for name, column in draws.items()}
             explain_invalid(self.model.name, self.population, self.points.columns, first)
-        value, variance, guarded = combine(sums, self.layout)
+        value, variance = combine(sums, self.layout.inverse_drawn)
         log_detections = sums.log_total[:, -1] + self.points.log_scale[-1]
         event_terms = sums.log_total[:, :-1] + self.points.log_scale[:-1]
         return Evaluation(
-            np.where(allowed & guarded & (value > EMPTY / 2), value + self.offset, -np.inf),
+            np.where(allowed, value + self.offset, -np.inf),
             variance,
             1 / sums.inverse_size[:, :-1],
             1 / np.maximum(sums.inverse_size[:, -1] - self.layout.inverse_drawn[-1], 1e-30),
@@ -152,7 +142,8 @@ class Likelihood:
 
         The gradient cannot see a hard edge that moves across samples.
         """
-        point = {name: column[0] for name, column in self.model.complete(values).items()}
+        full, point = self.full, self.model.complete(values)
+        row = np.array([column[0] for column in point.values()])
         with using(self.precision):
-            value, slopes = value_and_gradient(self.full.density, *self.full.stacked, point)
-        return float(value) + self.full.offset, {name: float(slopes[name]) for name in point}
+            value, slopes = value_and_gradient(full.density, tuple(point), full.stack, row)
+        return float(value) + full.offset, dict(zip(point, slopes.tolist(), strict=True))

@@ -52,7 +52,7 @@ def importance_sample(search: Search, effective_draws: int) -> Sampled:
     best = 0.0
     for _ in range(MAX_ATTEMPTS):
         rounds = _cheap_phase(search, effective_draws)
-        sampled = _exact_phase(search, rounds, effective_draws, int(1.15 * effective_draws))
+        sampled = _exact_phase(search, rounds, effective_draws, int(1.08 * effective_draws))
         if sampled.ess >= effective_draws:
             return sampled
         best = max(best, sampled.ess)

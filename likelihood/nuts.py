@@ -9,9 +9,8 @@ from numpyro.infer.hmc import hmc
 from bhpop.likelihood.adaptation import Search
 from bhpop.likelihood.edges import find_hard_edge
 from bhpop.likelihood.exact import Likelihood
+from bhpop.likelihood.gradient import Stack, log_likelihood
 from bhpop.likelihood.importance import Sampled
-from bhpop.likelihood.points import Layout, Tile
-from bhpop.likelihood.sums import log_likelihood
 from bhpop.likelihood.target import CatalogTarget
 from bhpop.populations.numerics import Array
 from bhpop.runtime.compute import threaded, using
@@ -34,16 +33,16 @@ def nuts_sample(likelihood: Likelihood, effective_draws: int, rng: np.random.Gen
             "gradients cannot see; use the default sampler, or fix that parameter"
         )
 
-    def potential(blocks: tuple[Tile, Layout]) -> Array:
+    def potential(blocks: Stack) -> Array:
         def energy(scores: Array) -> Array:
             values = model.prior_map.values(scores)
-            value = log_likelihood(likelihood.full.density, *blocks, values)
+            value = log_likelihood(likelihood.full.density, blocks, values)
             return jnp.where(model.meets_constraint(values), 0.5 * scores @ scores - value, jnp.inf)
 
         return energy
 
     initialise, transition = hmc(potential_fn_gen=potential, algo="NUTS")
-    blocks = likelihood.full.stacked
+    blocks = likelihood.full.stack
     with using(likelihood.precision):
         options: dict[str, Array] = {
             "dense_mass": True,

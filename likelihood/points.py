@@ -12,10 +12,16 @@ from bhpop.catalogs.samples import Samples
 from bhpop.populations.binaries import binary_columns
 from bhpop.populations.model import Model
 from bhpop.populations.numerics import Array
-from bhpop.runtime.compute import Precision, float_type, padded_size
+from bhpop.runtime.compute import Precision, float_type, on_cpu, padded_size
 from bhpop.runtime.errors import ModelError
 
 POSITION = ("mass_1", "mass_2", "redshift")
+BLOCK_WIDTH = 256
+
+
+def tile_points() -> int:
+    """A tile stays in a CPU's cache through a batch of draws, or fills a GPU with that batch."""
+    return 2**15 if on_cpu() else 2**20
 
 
 @dataclass(frozen=True)

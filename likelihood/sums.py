@@ -10,7 +10,6 @@ from jax.ad_checkpoint import checkpoint_name
 
 from bhpop.likelihood.points import Layout, Tile
 from bhpop.populations.numerics import Array, namespace
-from bhpop.populations.population import Values
 from bhpop.runtime.compute import kernel, over_some_draws
 from bhpop.runtime.staging import BATCH_DRAWS, Prepared, Staged
 
@@ -24,7 +23,7 @@ class Sums(NamedTuple):
     inverse_size: Array  # Σw²/(Σw)², one over the effective number of samples
 
 
-def _block_sums(density: Staged, tile: Tile, prepared: list[Array]) -> Array:
+def block_sums(density: Staged, tile: Tile, prepared: list[Array]) -> Array:
     """For each block: its largest ln(term), and the sums of its terms and squares over that."""
     log_terms = density.finish({**tile.columns, "": tile.log_weight}, prepared) + tile.log_weight
     # Scaling by the largest term keeps the steepest models from underflowing.
@@ -38,7 +37,7 @@ def _block_sums(density: Staged, tile: Tile, prepared: list[Array]) -> Array:
 
 @partial(kernel, static_argnums=0)
 def _tile_sums(density: Staged, tile: Tile, batch: Prepared) -> Array:
-    function = partial(_block_sums, density, tile)
+    function = partial(block_sums, density, tile)
     return over_some_draws(function, batch.rows, 0, batch.length, BATCH_DRAWS)
 
 
@@ -46,7 +45,7 @@ def sums_of_draws(density: Staged, tiles: list[Tile], layout: Layout, batch: Pre
     """Tiles have few shapes, so catalogs of any size share their compiled code."""
     parts = [_tile_sums(density, tile, batch) for tile in tiles]
     blocks = np.concatenate([np.asarray(part)[: batch.length] for part in parts], axis=2)
-    return _gather(blocks.swapaxes(0, 1), layout)
+    return gather(blocks.swapaxes(0, 1), layout)
 
 
 def _by_owner(ufunc: Any, blocks: Array, layout: Layout) -> Array:
@@ -56,7 +55,7 @@ def _by_owner(ufunc: Any, blocks: Array, layout: Layout) -> Array:
     return segments(blocks, layout.owner, len(layout.starts), indices_are_sorted=True)
 
 
-def _gather(blocks: Array, layout: Layout) -> Sums:
+def gather(blocks: Array, layout: Layout) -> Sums:
     block_peak, totals, squares = blocks
     xp = namespace(block_peak)
     peak = _by_owner(np.maximum, block_peak, layout)
@@ -71,33 +70,17 @@ def _gather(blocks: Array, layout: Layout) -> Sums:
     )
 
 
-def combine(sums: Sums, layout: Layout) -> tuple[Array, Array, Array]:
-    """ln L with the rate marginalised (G eq. A4), its variance, and whether the guard holds.
+def combine(sums: Sums, inverse_drawn: Array) -> tuple[Array, Array]:
+    """ln L with the rate marginalised (G eq. A4), and its variance.
 
-    The guard asks for more than 4N effective injections (Farr 2019).
+    L is zero without more than 4N effective injections (Farr 2019).
     """
-    count = len(layout.starts) - 1
-    relative_variance = sums.inverse_size - layout.inverse_drawn
+    count = len(inverse_drawn) - 1
+    relative_variance = sums.inverse_size - inverse_drawn
     log_total = sums.log_total.clip(min=EMPTY)
     selection = relative_variance[..., -1]
+    value = (log_total[..., :-1] - log_total[..., -1:]).sum(axis=-1)
     return (
-        (log_total[..., :-1] - log_total[..., -1:]).sum(axis=-1),
+        namespace(value).where((4 * count * selection < 1) & (value > EMPTY / 2), value, -np.inf),
         relative_variance[..., :-1].sum(axis=-1) + count**2 * selection,
-        4 * count * selection < 1,
     )
-
-
-def log_likelihood(density: Staged, tiles: Tile, layout: Layout, values: Values) -> Array:
-    """Differentiable ln L of stacked `tiles`, less the constant that `Points.log_scale` holds."""
-    # One tile at a time stays in the cache, where recomputing is cheaper than storing.
-    step = jax.checkpoint(
-        partial(_block_sums, density, prepared=density.prepare(values)),
-        prevent_cse=False,
-        policy=jax.checkpoint_policies.save_only_these_names("scaled"),
-    )
-    blocks = jax.lax.map(step, tiles).swapaxes(0, 1).reshape(3, -1)
-    value, _, guarded = combine(_gather(blocks, layout), layout)
-    return jnp.where(guarded & (value > EMPTY / 2), value, -jnp.inf)
-
-
-value_and_gradient = kernel(jax.value_and_grad(log_likelihood, argnums=3), static_argnums=0)

@@ -148,7 +148,7 @@ class RemnantChain(Part):
         fine = (rows[:, :-1, None] + jnp.diff(rows)[..., None] * steps).reshape(len(rows), -1)
         size = fine.shape[1]
         taper = log_taper(jnp.exp(low + (high - low) * midpoints(size)))
-        table = (fine + jnp.maximum(taper, NOTHING)).ravel()
+        table = (fine + jnp.maximum(taper, NOTHING)).T.ravel()
 
         def single(log_mass: Array) -> Array:
             cell = jnp.clip((log_mass - low) * (size / (high - low)), 0, size - 1).astype(jnp.int32)
@@ -156,7 +156,7 @@ class RemnantChain(Part):
                 return jnp.take(table, cell, mode="clip")
             oldest = _age(scope["limits"].max_redshift)
             row, fraction = bracket(_age(scope["redshift"]), 0.0, oldest, len(rows))
-            near, far = (jnp.take(table, cell + size * r, mode="clip") for r in (row, row + 1))
+            near, far = (jnp.take(table, cell * len(rows) + r, mode="clip") for r in (row, row + 1))
             return near + fraction * (far - near)
 
         total = single(scope["log_mass_1"]) + single(scope["log_mass_2"])

@@ -85,12 +85,16 @@ def log_truncated_normal(x: Array, mean: Array, width: Array, low: Array, high: 
     return jnp.where((x >= low) & (x <= high), log_normal(x, mean, width) - log_share, -jnp.inf)
 
 
-def log_planck_taper(mass: Array, start: Array, width: Array) -> Array:
-    """ln of a window that rises smoothly from 0 at `start` to 1 at `start + width`."""
+def planck_divisor(mass: Array, start: Array, width: Array) -> Array:
+    """One over the window of `log_planck_taper`, for masses above `start`."""
     # The window is within 1e-17 of 0 or 1 beyond these ends, and exp cannot overflow inside them.
     x = jnp.clip((mass - start) * (1 / jnp.maximum(width, 1e-6)), 0.024, 0.976)
-    exponent = (1 - 2 * x) / (x * (1 - x))
-    return jnp.where(mass > start, -jnp.log(1 + jnp.exp(exponent)), -jnp.inf)
+    return 1 + jnp.exp((1 - 2 * x) / (x * (1 - x)))
+
+
+def log_planck_taper(mass: Array, start: Array, width: Array) -> Array:
+    """ln of a window that rises smoothly from 0 at `start` to 1 at `start + width`."""
+    return jnp.where(mass > start, -jnp.log(planck_divisor(mass, start, width)), -jnp.inf)
 
 
 def midpoints(count: int) -> np.ndarray:

@@ -14,6 +14,7 @@ from bhpop.populations.numerics import (
     log_power_integral,
     log_truncated_normal,
     look_up,
+    planck_divisor,
 )
 from bhpop.populations.parts import log_density
 from bhpop.populations.priors import POSITIVE, SOLAR_MASS, Parameter
@@ -47,9 +48,9 @@ def power_law_and_peak(
     nodes = mmin + delta_m * (_NODES + 1) / 2
     removed = -jnp.expm1(log_planck_taper(nodes, mmin, delta_m)) * untapered(nodes, jnp.log(nodes))
     log_norm = jnp.log1p(-delta_m / 2 * (removed @ _WEIGHTS))
-    mixture = untapered(mass_1, log_mass_1)
-    log_p = jnp.log(jnp.maximum(mixture, 1e-36)) + log_planck_taper(mass_1, mmin, delta_m)
-    return jnp.where(mixture < 1e-36, -jnp.inf, log_p - log_norm)
+    tapered = untapered(mass_1, log_mass_1) * (1 / planck_divisor(mass_1, mmin, delta_m))
+    log_p = jnp.log(jnp.maximum(tapered, 1e-36)) - log_norm
+    return jnp.where((mass_1 <= mmin) | (tapered < 1e-36), -jnp.inf, log_p)
 
 
 @log_density

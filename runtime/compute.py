@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial
 from typing import Any, Literal, TypeVar
 
 import jax
@@ -76,6 +76,12 @@ def serial_blas() -> AbstractContextManager[Any]:
     return limits
 
 
+@cache
+def _pool() -> ThreadPoolExecutor:
+    """Lasting threads keep their memory mapped. What they call does not spread any further."""
+    return ThreadPoolExecutor(CORES, initializer=_THREADS.set, initargs=(1,))
+
+
 def threaded(
     function: Callable[[Item], Result],
     items: Iterable[Item],
@@ -88,12 +94,9 @@ def threaded(
         with using(precision):
             return function(item)
 
-    pool, work = ThreadPoolExecutor(thread_count()), list(items)
-    try:
-        results = (pool.map if min(len(work), thread_count()) > 1 else map)(task, work)
-        return list(progress_bar(progress, len(work), "parts", results) if progress else results)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    work = list(items)
+    results = (_pool().map if min(len(work), thread_count()) > 1 else map)(task, work)
+    return list(progress_bar(progress, len(work), "parts", results) if progress else results)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -142,6 +143,16 @@ def test_a_saved_mock_gives_the_same_likelihood(mock, tmp_path):
         file.attrs["format_version"] = 99
     with pytest.raises(bhpop.BhpopError, match="upgrade bhpop"):
         bhpop.read_events(folder)
+
+
+def test_data_are_recognised_despite_the_last_digits_of_their_distances(mock):
+    samples = mock.injections.samples
+
+    def digest(factor):
+        moved = replace(samples, luminosity_distance=factor * samples.luminosity_distance)
+        return replace(mock.injections, samples=moved).digest()
+
+    assert digest(1) == digest(1 + 2e-7) != digest(1.01)
 
 
 def test_files_of_format_version_1_open():
