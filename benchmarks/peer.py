@@ -5,10 +5,7 @@ Run as a subprocess, because gwpopulation sets JAX's precision for the whole pro
     python benchmarks/peer.py TASK REQUEST.json REPLY.json
 """
 
-import json
 import logging
-import sys
-import time
 from pathlib import Path
 
 import gwpopulation
@@ -18,10 +15,14 @@ import numpy as np
 import pandas as pd
 from astropy.cosmology import FlatLambdaCDM
 from gwpopulation.experimental.jax import JittedLikelihood
-from gwpopulation.models.mass import SinglePeakSmoothedMassDistribution
+from gwpopulation.models.mass import (
+    SinglePeakSmoothedMassDistribution,
+    power_law_primary_mass_ratio,
+)
 from gwpopulation.models.redshift import PowerLawRedshift
 from gwpopulation.models.spin import gaussian_chi_eff
 from gwpopulation.vt import ResamplingVT
+from timing import median_seconds, serve
 
 LVK = FlatLambdaCDM(H0=67.90, Om0=0.3065)
 PRIORS = {
@@ -35,6 +36,7 @@ PRIORS = {
     "delta_m": (0, 10),
     "lamb": (-10, 10),
 }
+POWER_LAW = ("alpha", "beta", "mmin", "mmax", "lamb")
 TYPICAL = {"alpha": 3.5, "beta": 1.6, "mmin": 5.2, "mmax": 86.0, "lam": 0.035}
 TYPICAL |= {"mpp": 33.8, "sigpp": 3.4, "delta_m": 4.6, "lamb": 3.0}
 
@@ -103,44 +105,38 @@ def read_exported_data(path):
     return events, {n[11:]: v for n, v in columns.items() if n.startswith("injections/")}
 
 
-def power_law_peak(spins=False, grid=(1000, 500)):
-    redshift = PowerLawRedshift(z_max=1.9, cosmo_model="Planck15_LAL")
-    parts = [SinglePeakSmoothedMassDistribution(normalization_shape=grid), redshift]
-    return parts + [gaussian_chi_eff] * spins
+def population(request):
+    from bilby.hyper.model import Model
+
+    grid = tuple(request.get("grid", (1000, 500)))
+    mass = SinglePeakSmoothedMassDistribution(normalization_shape=grid)
+    parts = [
+        power_law_primary_mass_ratio if request.get("model") == "power-law" else mass,
+        PowerLawRedshift(z_max=1.9, cosmo_model="Planck15_LAL"),
+    ]
+    return Model(parts + [gaussian_chi_eff] * request.get("spins", False), cache=False)
 
 
 def build_likelihood(request, double):
     gwpopulation.set_backend("jax", enable_x64=double)
-    from bilby.hyper.model import Model
-
-    spins, grid = request.get("spins", False), tuple(request.get("grid", (1000, 500)))
     if "exported" in request:
         events, injections = read_exported_data(request["exported"])
     else:
-        events, injections = read_real_data(request["events"], request["injections"], spins)
+        events, injections = read_real_data(
+            request["events"], request["injections"], request.get("spins", False)
+        )
     injections = {n: jax.numpy.asarray(v) if v.ndim else float(v) for n, v in injections.items()}
-    selection = ResamplingVT(
-        Model(power_law_peak(spins, grid), cache=False), injections, n_events=len(events)
-    )
-    population = Model(power_law_peak(spins, grid), cache=False)
+    selection = ResamplingVT(population(request), injections, n_events=len(events))
+    hyper_prior = population(request)
     likelihood = gwpopulation.hyperpe.HyperparameterLikelihood(
-        events, population, selection_function=selection
+        events, hyper_prior, selection_function=selection
     )
     # The interpolation caches cannot be filled under jit.
-    for user, model in ((likelihood, population), (selection, selection.model)):
-        model.models[0]._cache_q_norms(user.data["mass_1"])
-        model.models[0].norm_p_q(beta=1.0, mmin=5.0, delta_m=3.0)
+    for user, model in ((likelihood, hyper_prior), (selection, selection.model)):
+        if isinstance(mass := model.models[0], SinglePeakSmoothedMassDistribution):
+            mass._cache_q_norms(user.data["mass_1"])
+            mass.norm_p_q(beta=1.0, mmin=5.0, delta_m=3.0)
     return likelihood
-
-
-def median_seconds(call, repeats=60):
-    jax.block_until_ready(call())
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        jax.block_until_ready(call())
-        times.append(time.perf_counter() - start)
-    return float(np.median(times))
 
 
 def evaluate(request):
@@ -170,11 +166,16 @@ def calls(request):
         rows = jax.random.choice(key, len(weights), (100,), p=weights / weights.sum())
         return [selection.data[name][rows] for name in ("mass_1", "mass_ratio", "redshift")]
 
-    key = jax.random.key(0)
+    def seconds(call, *more):
+        return median_seconds(lambda: jax.block_until_ready(call(TYPICAL, *more)), 100)
+
+    points = [TYPICAL | point for point in request["points"]]
     return {
-        "value": median_seconds(lambda: value(TYPICAL)),
-        "gradient": median_seconds(lambda: gradient(TYPICAL)),
-        "resample": median_seconds(lambda: resample(TYPICAL, key)),
+        "value": seconds(value),
+        "gradient": seconds(gradient),
+        "resample": seconds(resample, jax.random.key(0)),
+        "points": points,
+        "at_points": [float(value(point)) for point in points],
     }
 
 
@@ -184,8 +185,9 @@ def fit(request):
 
     likelihood = JittedLikelihood(build_likelihood(request, double=False))
     prior = nautilus.Prior()
-    for name, limits in PRIORS.items():
-        prior.add_parameter(name, dist=limits)
+    names = POWER_LAW if request["model"] == "power-law" else PRIORS
+    for name in names:
+        prior.add_parameter(name, dist=PRIORS[name])
 
     def log_likelihood(point):
         value = likelihood.log_likelihood_ratio({name: float(x) for name, x in point.items()})
@@ -201,14 +203,11 @@ def fit(request):
         "calls": int(sampler.n_like),
         "parameters": {
             name: dict(zip(("q05", "median", "q95"), column.tolist(), strict=True))
-            for name, column in zip(PRIORS, quantiles.T, strict=True)
+            for name, column in zip(names, quantiles.T, strict=True)
         },
     }
 
 
 if __name__ == "__main__":
     logging.getLogger("bilby").setLevel(logging.ERROR)
-    task, request_file, reply_file = sys.argv[1:]
-    tasks = {"evaluate": evaluate, "calls": calls, "fit": fit}
-    reply = tasks[task](json.loads(Path(request_file).read_text()))
-    Path(reply_file).write_text(json.dumps(reply))
+    serve(evaluate=evaluate, calls=calls, fit=fit)

@@ -1,150 +1,204 @@
-"""Time bhpop beside gwpopulation in one run, on a quiet machine.
-
-    python benchmarks/speed.py [--data FOLDER] [--skip-peer-fit] [--calls-only]
-
-Fits are whole processes with an empty compilation cache, report included.
-"""
+"""Time bhpop beside gwpopulation, on a quiet machine. The tables go to standard output."""
 
 import argparse
 import json
 import os
-import subprocess
-import sys
-import tempfile
-import time
+from importlib.metadata import version
 from pathlib import Path
 
-import jax
 import numpy as np
+from timing import HERE, cold_and_warm, header, row, run_command, run_task
 
 import bhpop
 
-ROOT = Path(__file__).resolve().parents[1]
+ROOT = HERE.parent
+OUT = ROOT / "runs/bench"
+BUILT_IN = [table.header[0] for table in bhpop.models()[:-1]]
+MODELS = BUILT_IN + [str(path) for path in sorted((ROOT / "examples").glob("*.py"))]
+REAL = {
+    69: (["gwtc3/o1o2", "gwtc3/o3"], "gwtc3/injections_o1o2o3.h5"),
+    59: (["gwtc3/o3"], "gwtc3/injections_o3.h5"),
+    44: (["gwtc2/events"], "gwtc2/injections.h5"),
+}
+# Where the two likelihoods are compared. The peer's default grid alone errs by up to 0.09.
+POINTS, LOG_L_LIMIT = [{}, {"alpha": 3.0}, {"lamb": 1.0, "beta": 0.5}, {"mpp": 31.0}], 0.15
+QUANTILE_LIMIT = 0.08
+TIMES = ("Cold (s)", "Warm (s)", "API cold (s)", "API warm (s)", "Peak (GB)")
 
 
-def timed_process(command, scratch):
-    """Seconds and peak memory in GB."""
-    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": tempfile.mkdtemp(dir=scratch)}
-    start = time.perf_counter()
-    process = subprocess.Popen(
-        [sys.executable, *command], env=environment, stdout=subprocess.DEVNULL
-    )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"failed: {' '.join(map(str, command))}")
-    return time.perf_counter() - start, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+def real(options, size):
+    folders, file = REAL[size]
+    return {"events": [options.data / f for f in folders], "injections": options.data / file}
 
 
-def run_peer(task, data, scratch):
-    request, reply = scratch / "request.json", scratch / "reply.json"
-    request.write_text(json.dumps(data | {"seed": 0}))
-    seconds, memory = timed_process([ROOT / "benchmarks/peer.py", task, request, reply], scratch)
-    return json.loads(reply.read_text()), seconds, memory
+def mock(folder):
+    return {"events": [folder / "events.h5"], "injections": folder / "injections.h5"}
 
 
-def run_fit(model, data, scratch, *options):
-    out = Path(tempfile.mkdtemp(dir=scratch))
-    command = ["-m", "bhpop", "fit", "--model", model, "--out", out, *options]
-    command += ["--events", *data["events"], "--injections", data["injections"]]
-    seconds, memory = timed_process(command, scratch)
-    return json.loads((out / "summary.json").read_text()), seconds, memory
+def files(data):
+    return ["--events", *data["events"], "--injections", data["injections"]]
 
 
-def median_seconds(call, repeats):
-    call()
-    times = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
-    return float(np.median(times))
+def into(name, *flags):
+    return ["--out", OUT / name, "--overwrite", "--quiet", *flags]
 
 
-def largest_quantile_gap(ours, theirs):
+def code(*words):
+    return f"`{' '.join(Path(word).name for word in words)}`"
+
+
+def times(cold, warm):
+    calls = [run.reply.get("call", "") for run in (cold, warm)]
+    return cold.seconds, warm.seconds, *calls, max(cold.gigabytes, warm.gigabytes)
+
+
+def require_agreement(gap, limit):
+    if not gap < limit:
+        raise SystemExit(f"bhpop and the peer differ by {gap:.3f}, so no ratio is given")
+
+
+def quantile_gap(fit, peer):
+    ours = json.loads((fit / "summary.json").read_text())["parameters"]
     return max(
         abs(ours[name][key] - value) / (quantiles["q95"] - quantiles["q05"])
-        for name, quantiles in theirs.items()
+        for name, quantiles in peer.reply["parameters"].items()
         for key, value in quantiles.items()
     )
 
 
-def compare_calls(o3, scratch):
-    peer = run_peer("calls", o3, scratch)[0]
-    events, injections = bhpop.read_events(o3["events"]), bhpop.read_injections(o3["injections"])
-    print("\n| Call, on the 59 O3 events | bhpop (ms) | peer (ms) | Ratio |\n|---|---|---|---|")
+def fits(options):
+    header("Fit", "Events", *TIMES, "Times sooner, cold")
 
-    def row(title, ours, theirs):
-        print(
-            f"| {title} | {1e3 * ours:.2f} | {1e3 * theirs:.1f} | {theirs / ours:.1f} |", flush=True
+    def peer_fit(model):
+        run = run_task("peer.py", "fit", real(options, 69) | {"model": model, "seed": 0})
+        title = f"The peer, {model}, {run.reply['calls']:,} calls"
+        row(title, 69, run.seconds, "", "", "", run.gigabytes, "")
+        return run
+
+    def our_fit(model, size, peer, *flags):
+        runs = cold_and_warm(
+            "fit", "--model", model, *files(real(options, size)), *into("fit", *flags)
         )
+        if size == 69:
+            require_agreement(quantile_gap(OUT / "fit", peer), QUANTILE_LIMIT)
+        row(code(model, *flags), size, *times(*runs), peer.seconds / runs[0].seconds)
 
-    for name in ("progenitor", "evolving-progenitor", "power-law-peak"):
-        likelihood = bhpop.Likelihood(bhpop.model(name), events, injections)
-        draws = likelihood.model.draw_prior(256)
-        seconds = median_seconds(lambda f=likelihood, d=draws: f.full(d), 5) / 256
-        row(f"`{name}` value, in a batch", seconds, peer["value"])
-        seconds = median_seconds(lambda f=likelihood: f.value_and_gradient({}), 200)
-        row(f"`{name}` value and gradient", seconds, peer["gradient"])
-    model, detector = bhpop.model("progenitor"), bhpop.detector("o3")
-    seeds = iter(range(10))
-    seconds = median_seconds(
-        lambda: sum(1 for _ in bhpop.simulate_batches(model, detector, 2000, 100, next(seeds))), 3
-    )
-    row("`progenitor` catalog of 100 events, in a batch", seconds / 2000, peer["resample"])
-    network = bhpop.estimator("evolving-progenitor")
-    seconds = median_seconds(lambda: bhpop.infer(network, events), 10)
-    row("10,000 uncorrected neural draws, against ten gradients", seconds, 10 * peer["gradient"])
+    peer = peer_fit("power-law")
+    for flags in ((), ("--no-report",)):
+        our_fit(HERE / "power_law.py", 69, peer, *flags)
+    peer = peer_fit("power-law-peak")
+    for model in MODELS:
+        size = 69 if model == "power-law-peak" else 44 if model in BUILT_IN[2:] else 59
+        our_fit(model, size, peer)
+        if model in ("power-law-peak", "progenitor", "evolving-progenitor"):
+            our_fit(model, size, peer, "--no-report")
 
 
-def compare_fits(sets, scratch, skip_peer_fit):
-    print("\n| Fit | Events | Seconds | Peak GB | Times sooner |\n|---|---|---|---|---|")
-    peer, unit = None, np.nan
-    if not skip_peer_fit:
-        peer, unit, memory = run_peer("fit", sets[69], scratch)
-        print(f"| peer, {peer['calls']:,} calls | 69 | {unit:.0f} | {memory:.2f} | 1 |", flush=True)
-    names = [table.header[0] for table in bhpop.models()[:-1]]
-    jobs = [("power-law-peak", 69, ()), ("power-law-peak", 69, ("--no-report",))]
-    jobs += [(name, 59, extra) for name in names[:2] for extra in ((), ("--no-report",))]
-    jobs += [(name, 44, ()) for name in names[2:-1]]
-    jobs += [(path, 59, ()) for path in sorted((ROOT / "examples").glob("*.py"))]
-    for model, size, options in jobs:
-        summary, seconds, memory = run_fit(model, sets[size], scratch, *options)
-        if (
-            peer
-            and size == 69
-            and largest_quantile_gap(summary["parameters"], peer["parameters"]) > 0.08
-        ):
-            raise SystemExit("bhpop and the peer disagree, so their times cannot be compared")
-        title = " ".join([Path(model).name, *options])
-        print(
-            f"| `{title}` | {size} | {seconds:.1f} | {memory:.2f} | {unit / seconds:.0f} |",
-            flush=True,
-        )
+def calls(options):
+    data = real(options, 59)
+    peer = run_task("peer.py", "calls", data | {"points": POINTS}).reply
+    ours = {}
+    for model in ("progenitor", "evolving-progenitor", "power-law-peak"):
+        points = peer["points"] if model == "power-law-peak" else []
+        request = data | {"model": model, "gradient": True, "points": points}
+        ours[model] = run_task("ours.py", "values", request).reply
+    gaps = np.subtract(ours["power-law-peak"]["at_points"], peer["at_points"])
+    require_agreement(np.ptp(gaps), LOG_L_LIMIT)
+    other = run_task("ours.py", "catalogs", data).reply
+    header("Call", "bhpop (ms)", "Peer (ms)", "Ratio")
+    for title, own, theirs in (
+        *((f"`{m}` {c}", ours[m][c], peer[c]) for c in ("value", "gradient") for m in ours),
+        ("A `progenitor` catalog of 100 events", other["simulate"], peer["resample"]),
+        ("10,000 neural draws, against ten gradients", other["neural"], 10 * peer["gradient"]),
+    ):
+        row(title, 1e3 * own, 1e3 * theirs, theirs / own)
 
+
+def simulated(model, size, *flags):
+    arguments = ["--model", model, "--n-events", size, "--seed", size, *flags]
+    return run_command("simulate", *arguments, *into("mock", "--no-report"))
+
+
+def mocks(options):
+    header("Model", "Events", "`simulate` (s)", "`fit`: " + TIMES[0], *TIMES[1:])
+    for size in options.sizes:
+        for model in MODELS if size <= 100 else options.large_models:
+            made = simulated(model, size, *LARGE.get(size, ()))
+            runs = cold_and_warm(
+                "fit", "--model", model, *files(mock(OUT / "mock")), *into("fit", "--no-report")
+            )
+            row(code(model), size, made.seconds, *times(*runs))
+            if size == 1000:
+                gap = run_task("ours.py", "rounding", {"fit": OUT / "fit", "model": model}).reply
+                row(f"single against double precision: {gap['gap']:.4f} in ln L", *[""] * 7)
+
+
+LARGE = {1000: ("--n-injections", 5_000_000)}
+
+
+def scaling(options):
+    limit = run_task("ours.py", "bandwidth", {"cores": os.cpu_count()}).reply["bandwidth"]
+    print(f"\nMain memory is read at {limit / 1e9:.1f} GB/s.")
+    titles = ("Value (ms)", "Peak (GB)", "Points (10⁹/s)", "Share of that bandwidth")
+    header("Events", "Samples", "Injections", *titles)
+    for events, samples, injections in (
+        (100, 5000, 20_000),
+        (1000, 5000, 20_000),
+        (100, 50_000, 20_000),
+        (100, 100, 500_000),
+        (100, 100, 5_000_000),
+    ):
+        simulated("progenitor", events, "--n-samples", samples, "--n-injections", injections)
+        run = run_task("ours.py", "values", mock(OUT / "mock") | {"model": "progenitor"})
+        seconds = run.reply["value"]
+        rates = run.reply["points"] / seconds / 1e9, run.reply["bytes"] / seconds / limit
+        row(events, samples, injections, 1e3 * seconds, run.gigabytes, *rates)
+
+
+def commands(options):
+    o3, gwtc2 = files(real(options, 59)), files(real(options, 44))
+    rivals = [OUT / model for model in ("evolving-truncated", "broken-power-law")]
+    for fit in rivals:
+        run_command("fit", "--model", fit.name, *gwtc2, *into(fit.name))
+    tables = [options.data / f"formats/{name}.csv" for name in ("GWTC-2", "GWTC-3-confident")]
+    spins = ["--spin-events", options.data / "gwtc3/o3_with_spins"]
+    header("Command", *TIMES)
+    for title, more in {
+        "fit --help": None,
+        "models --model progenitor --verify": None,
+        "simulate --model progenitor --n-events 100": [],
+        "export": o3,
+        "compare": rivals,
+        "check": rivals[:1],
+        "calibrate": [*o3, "--snr-tables", *tables],
+        "infer --model evolving-progenitor": o3,
+        "train --model truncated --catalogs 2000 --minutes 0.5": [],
+        "crosscheck --model evolving-progenitor --catalogs 6 --coverage-catalogs 100": [],
+        "recover --model progenitor --catalogs 6": [],
+        "forecast --catalogs 19 --sizes 44,100": ["--truth", rivals[0], "--against", rivals[1]],
+        "reproduce fishbach-2021": gwtc2,
+        "reproduce golomb-2024": o3 + spins,
+        "demo": [],
+    }.items():
+        words = title.split()
+        if more is not None:
+            words += [*more, *into("-".join(word for word in words[:2] if word[0] != "-"))]
+        row(f"`{title}`", *times(*cold_and_warm(*words)))
+
+
+PARTS = {part.__name__: part for part in (fits, calls, mocks, scaling, commands)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared/data")
-    parser.add_argument("--skip-peer-fit", action="store_true", help="saves about ten minutes")
-    parser.add_argument("--calls-only", action="store_true", help="time no fit")
+    add = parser.add_argument
+    add("--data", type=Path, default=ROOT.parent / "shared/data")
+    add("--parts", nargs="+", choices=PARTS, default=PARTS)
+    add("--sizes", nargs="+", type=int, default=[30, 100, 1000, 3000], help="of the mock catalogs")
+    add("--large-models", nargs="+", default=["progenitor"], help="for mocks of over 100 events")
     options = parser.parse_args()
     if not options.data.is_dir():
         raise SystemExit(f"skipped: the real data are not in {options.data}")
-    layouts = {
-        69: (["gwtc3/o1o2", "gwtc3/o3"], "gwtc3/injections_o1o2o3.h5"),
-        59: (["gwtc3/o3"], "gwtc3/injections_o3.h5"),
-        44: (["gwtc2/events"], "gwtc2/injections.h5"),
-    }
-    sets = {
-        size: {
-            "events": [str(options.data / f) for f in folders],
-            "injections": str(options.data / file),
-        }
-        for size, (folders, file) in layouts.items()
-    }
-    with tempfile.TemporaryDirectory() as folder:
-        # Fits first: this process must not hold a GPU, or its memory, while they run.
-        if not options.calls_only:
-            compare_fits(sets, Path(folder), options.skip_peer_fit)
-        compare_calls(sets[59], Path(folder))
-    print(f"\n{os.cpu_count()} cores; JAX {jax.__version__} on {jax.devices()[0].device_kind}")
+    packages = ", ".join(f"{name} {version(name)}" for name in ("jax", "torch", "gwpopulation"))
+    print(f"{os.cpu_count()} cores; {packages}")
+    for name in options.parts:
+        PARTS[name](options)

@@ -85,19 +85,22 @@ class Injections:
             else [r for r in self.origin.get(RUNS, "").split() if r not in present]
         )
 
+    def _reach(self, cosmology: Cosmology) -> float:
+        farthest = self.max_distance or self.samples.luminosity_distance.max()
+        return float(cosmology.redshift(np.asarray(farthest)))
+
     def coverage(self, cosmology: Cosmology) -> Limits:
         """The range of source-frame masses and redshifts that these injections probe."""
-        source = self.samples.source_frame(cosmology)
-        farthest = self.max_distance or self.samples.luminosity_distance.max()
-        reach = float(cosmology.redshift(np.asarray(farthest)))
-        return Limits(float(source.mass_2.min()), float(source.mass_1.max()), reach)
+        sources = (chunk.source_frame(cosmology) for chunk in self.samples.chunks())
+        lightest, heaviest = zip(*((s.mass_2.min(), s.mass_1.max()) for s in sources), strict=True)
+        return Limits(float(min(lightest)), float(max(heaviest)), self._reach(cosmology))
 
     def default_redshift(self, cosmology: Cosmology) -> float:
         """Where a population ends unless told: 1.9, as for O3, if that suits these injections.
 
         Mixtures with O1 and O2 hold a few rows beyond the 1.9 at which their O3 part stops.
         """
-        reach, usual = self.coverage(cosmology).max_redshift, Limits.max_redshift
+        reach, usual = self._reach(cosmology), Limits.max_redshift
         beyond = self.samples.luminosity_distance > np.exp(cosmology.log_distance(np.array(usual)))
         if self.max_distance is None and reach > 0.98 * usual and beyond.mean() < 0.001:
             return usual

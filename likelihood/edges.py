@@ -20,7 +20,7 @@ def find_hard_edge(likelihood: Likelihood, typical: np.ndarray) -> str | None:
         scores[:, axis] = np.quantile(typical[:, axis], np.linspace(0.02, 0.98, STEPS))
         shares = next(likelihood.shares(model.prior_map.values(scores), population))
         # Points that never matter cannot bias anything.
-        rows = np.flatnonzero(shares.max(axis=0) * points.sizes[points.owners] > 0.01)
+        rows = np.flatnonzero(shares.max(axis=0) * np.repeat(points.sizes, points.sizes) > 0.01)
         columns = {key: column[rows] for key, column in points.columns.items()}
         log_scale = None
         for _ in range(ZOOMS + 1):

@@ -1,7 +1,7 @@
 """The hierarchical likelihood of a catalog, with the rate marginalised under a 1/R prior."""
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ from bhpop.populations.model import Model
 from bhpop.populations.parts import Draws, draw_count
 from bhpop.populations.population import CHUNK_DRAWS, Population
 from bhpop.populations.validation import check_model, explain_invalid
-from bhpop.runtime.compute import Precision, keep_compilations, using
+from bhpop.runtime.compute import Precision, keep_compilations, threaded, using
 from bhpop.runtime.errors import unknown
 
 
@@ -84,6 +84,15 @@ class Evaluator:
         )
 
 
+def _normalise(log_densities: np.ndarray, log_weight: np.ndarray, rows: slice) -> None:
+    """Turn one sum's columns into shares, in place."""
+    own = log_densities[:, rows]
+    own += log_weight[rows]
+    own -= own.max(axis=1, keepdims=True, initial=EMPTY)
+    np.exp(own, out=own)
+    own *= 1 / np.maximum(own.sum(axis=1, keepdims=True), 1)
+
+
 class Likelihood:
     """The exact likelihood of `events` under `model`, with the selection of `injections`.
 
@@ -120,12 +129,7 @@ class Likelihood:
             terms = population.tabulate(points.columns, some)
             if not terms.max() < np.inf:
                 explain_invalid(self.model.name, population, points.columns, some)
-            for first, size in zip(points.starts, points.sizes, strict=True):
-                own = terms[:, first : first + size]
-                own += points.log_weight[first : first + size]
-                own -= own.max(axis=1, keepdims=True, initial=EMPTY)
-                np.exp(own, out=own)
-                own *= 1 / np.maximum(own.sum(axis=1, keepdims=True), 1)
+            threaded(partial(_normalise, terms, points.log_weight), points.rows)
             yield terms
 
     def evaluate(self, values: Mapping[str, Any]) -> Evaluation:

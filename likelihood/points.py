@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -43,12 +44,13 @@ class Points:
         return np.asarray(np.cumsum(self.sizes) - self.sizes)
 
     @property
-    def owners(self) -> np.ndarray:
-        return np.repeat(np.arange(len(self.sizes)), self.sizes)
+    def rows(self) -> list[slice]:
+        """Those of each sum."""
+        return [slice(start, stop) for start, stop in pairwise([0, *np.cumsum(self.sizes)])]
 
     def selection(self) -> "Points":
         """The injections' sum alone."""
-        rows = slice(self.starts[-1], None)
+        rows = self.rows[-1]
         columns = {name: column[rows] for name, column in self.columns.items()}
         return Points(
             columns, self.log_weight[rows], self.sizes[-1:], self.log_scale[-1:], self.drawn[-1:]
@@ -87,27 +89,36 @@ def prepare(model: Model, events: Catalog, injections: Injections, precision: Pr
     """Work out everything that does not depend on the parameters."""
     dtype = float_type(precision)
 
-    def kept(samples: Samples, place: str) -> tuple[dict[str, np.ndarray], float]:
-        columns, log_weight, inside = terms(model, samples, place)
-        if not inside.any():
+    def kept(samples: Samples, place: str) -> tuple[list[dict[str, np.ndarray]], float]:
+        parts: list[dict[str, np.ndarray]] = []
+        for chunk in samples.chunks():
+            columns, log_weight, inside = terms(model, chunk, place)
+            if inside.any():
+                # Centred weights keep their digits in single precision.
+                if not parts:
+                    centre = float(log_weight[inside].mean())
+                columns[""] = log_weight - centre
+                parts.append({name: c[inside].astype(dtype) for name, c in columns.items()})
+        if not parts:
             limits = model.limits
             raise ModelError(
                 f"{place}: no sample lies within the population's limits ({limits.min_mass:g} to "
                 f"{limits.max_mass:g} M☉, z ≤ {limits.max_redshift:g})"
             )
-        # Centred weights keep their digits in single precision.
-        centre = float(log_weight[inside].mean())
-        columns[""] = log_weight - centre
-        return {name: column[inside].astype(dtype) for name, column in columns.items()}, centre
+        return parts, centre
 
     sets = [kept(event.samples, event.place) for event in events]
     sets.append(kept(injections.samples, injections.place))
-    columns = {name: np.concatenate([c[name] for c, _ in sets]) for name in sets[0][0]}
+    sizes = np.array([sum(len(part[""]) for part in parts) for parts, _ in sets])
+    columns = {
+        name: np.concatenate([part.pop(name) for parts, _ in sets for part in parts])
+        for name in list(sets[0][0][0])
+    }
     counts = np.array([len(event.samples) for event in events])
     return Points(
         log_weight=columns.pop(""),
         columns=columns,
-        sizes=np.array([len(c[""]) for c, _ in sets]),
+        sizes=sizes,
         log_scale=np.append(-np.log(counts), injections.log_exposure) + [c for _, c in sets],
         drawn=np.append(counts, injections.total_generated),
     )

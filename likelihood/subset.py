@@ -5,12 +5,14 @@ so every sum stays unbiased and errs far less than under independent picks.
 """
 
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
 from bhpop.likelihood.exact import Evaluator, Likelihood
 from bhpop.likelihood.points import Points
 from bhpop.populations.parts import Draws
+from bhpop.runtime.compute import threaded
 
 PER_EVENT = 64
 INJECTIONS_PER_EVENT = 64
@@ -23,7 +25,8 @@ class Subsets:
     def __init__(self, likelihood: Likelihood) -> None:
         self.likelihood = likelihood
         points = likelihood.points
-        self.order = _curve_order(points, likelihood.model.population.spin_columns)
+        spins = likelihood.model.population.spin_columns[:1]
+        self.orders = threaded(partial(_curve_order, points.columns, spins), points.rows)
         events = len(points.sizes) - 1
         injections = max(INJECTIONS_PER_EVENT * events, MIN_INJECTIONS)
         self.quotas = np.append(np.full(events, PER_EVENT), injections)
@@ -38,18 +41,18 @@ class Subsets:
         return Evaluator(likelihood.model, coarse, subset, likelihood.precision, PER_EVENT)
 
     def importance(self, draws: Draws) -> np.ndarray:
-        """Each point's root-sum-square share of its sum, along the curve."""
-        squares = np.zeros(len(self.order), np.float32)
+        """Each point's root-sum-square share of its sum."""
+        squares = np.zeros(len(self.likelihood.points.log_weight), np.float32)
         for shares in self.likelihood.shares(draws, self.likelihood.full.population.coarse()):
             squares += np.einsum("dp,dp->p", shares, shares)
-        return np.asarray(np.sqrt(squares)[self.order])
+        return np.asarray(np.sqrt(squares))
 
     def pick(self, importance: np.ndarray, quotas: np.ndarray, rng: np.random.Generator) -> Points:
         points = self.likelihood.points
         rows, chances = [], []
-        for start, size, quota in zip(points.starts, points.sizes, quotas, strict=True):
-            picked, chance = _pick(importance[start : start + size], quota, rng)
-            rows.append(self.order[start + picked])
+        for own, order, quota in zip(points.rows, self.orders, quotas, strict=True):
+            picked, chance = _pick(importance[own][order], quota, rng)
+            rows.append(own.start + order[picked])
             chances.append(chance)
         kept, inclusion = np.concatenate(rows), np.concatenate(chances)
         return replace(
@@ -76,18 +79,17 @@ def _pick(importance: np.ndarray, quota: int, rng: np.random.Generator) -> tuple
     return rows, chance[rows]
 
 
-def _curve_order(points: Points, spin_columns: tuple[str, ...]) -> np.ndarray:
-    """Morton order within each sum, on each coordinate scaled to its range there."""
-    columns = points.columns
-    coordinates = [np.log(columns["mass_1"]), columns["redshift"], np.log(columns["mass_2"])]
-    coordinates += [columns[name] for name in spin_columns[:1]]
-    dimensions = len(coordinates)
+def _curve_order(columns: Draws, spins: tuple[str, ...], rows: slice) -> np.ndarray:
+    """Morton order within `rows`, on each coordinate scaled to its range there."""
+    mass_1, z, mass_2, *spin = (columns[n][rows] for n in ("mass_1", "redshift", "mass_2", *spins))
+    key = np.zeros(len(z), int)
+    for x in (np.log(mass_1), z, np.log(mass_2), *spin):
+        level = (x - x.min()) * ((2**RANK_BITS - 1) / max(np.ptp(x), 1e-6))
+        key = key << 1 | np.take(_spread_bits(3 + len(spins)), level.astype(int))
+    return np.argsort(key).astype(np.int32)
+
+
+@cache
+def _spread_bits(dimensions: int) -> np.ndarray:
     levels = np.arange(2**RANK_BITS)
-    spread = sum(((levels >> bit) & 1) << (dimensions * bit) for bit in range(RANK_BITS))
-    key = points.owners << (dimensions * RANK_BITS)
-    for axis, x in enumerate(coordinates):
-        low, high = (f.reduceat(x, points.starts) for f in (np.minimum, np.maximum))
-        scale = (2**RANK_BITS - 1) / np.maximum(high - low, 1e-6)
-        level = (x - np.repeat(low, points.sizes)) * np.repeat(scale, points.sizes)
-        key |= np.take(spread, level.astype(int)) << (dimensions - 1 - axis)
-    return np.argsort(key)
+    return np.sum([((levels >> bit) & 1) << (dimensions * bit) for bit in range(RANK_BITS)], axis=0)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats import qmc
 
-from bhpop.catalogs.samples import Samples
+from bhpop.catalogs.samples import CACHED_ROWS, Samples
 from bhpop.populations.marginals import marginals, rate_redshift
 from bhpop.populations.model import Model
 from bhpop.simulators.detector import Detector
@@ -17,8 +17,6 @@ from bhpop.simulators.observing import observe
 from bhpop.simulators.plans import Run
 
 BITS = 30
-# NumPy runs twice as fast on arrays that fit in the cache.
-CACHED_SAMPLES = 16_384
 
 
 @cache
@@ -48,7 +46,7 @@ class Arrivals:
 
     def even_samples(self, n_events: int, count: int) -> Samples:
         """Quasi-random posterior samples of the first events, as (n_events, count)."""
-        parts, step = [], max(CACHED_SAMPLES // count, 1)
+        parts, step = [], max(CACHED_ROWS // count, 1)
         for start in range(0, n_events, step):
             rows = slice(start, min(start + step, n_events))
             uniform = ((_net(count)[:, None, :] ^ self.shifts[:, rows, None]) + 0.5) / 2**BITS

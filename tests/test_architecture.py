@@ -52,6 +52,7 @@ def test_every_public_name_loads_and_no_module_shadows_one():
     ("code", "absent"),
     [
         ("import bhpop.cli as c; c.main(['fit', '--modle', 'x'])", ["jax", "torch"]),
+        ("import bhpop.cli as c\ntry: c.main(['--help'])\nexcept SystemExit: 0", ["jax", "torch"]),
         (
             "import bhpop; bhpop.fit, bhpop.simulate, bhpop.recover, bhpop.forecast",
             ["torch", "matplotlib", "distributed"],
@@ -59,7 +60,7 @@ def test_every_public_name_loads_and_no_module_shadows_one():
     ],
 )
 def test_heavy_libraries_load_only_when_needed(code, absent):
-    check = f"; import sys; assert not set({absent}) & set(sys.modules)"
+    check = f"\nimport sys; assert not set({absent}) & set(sys.modules)"
     assert subprocess.run([sys.executable, "-c", code + check]).returncode == 0
 
 

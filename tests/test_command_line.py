@@ -101,6 +101,7 @@ def test_a_finished_folder_is_kept(command, message, folder, capsys):
 
 def test_simulate_fit_and_compare_beside_a_users_own_likelihood_module(tmp_path):
     (tmp_path / "likelihood.py").write_text("raise SystemExit('the wrong module')")
+    (tmp_path / "torch.py").write_text("raise SystemExit('no command here needs torch')")
     for command in (
         "simulate --model truncated --set m_break=45 --n-events 30 --out mock",
         f"{FIT} {DATA} --fix beta=1 --prior 'kappa=Normal(2, 1)' --seed 2 --out a --pdf",

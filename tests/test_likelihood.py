@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import jax
 import numpy as np
 import pytest
 from astropy.cosmology import FlatLambdaCDM
@@ -89,6 +90,19 @@ def test_gradient_matches_finite_differences(mock):
         values = likelihood(point | {name: point[name] + step * np.array([-2, -1, 1, 2])})
         change = values @ np.array([1, -8, 8, -1]) / 6
         assert 2 * step * gradient[name] == pytest.approx(change, rel=0.02, abs=2e-3), name
+
+
+def test_the_code_for_a_gpu_gives_the_same_likelihood(mock, monkeypatch):
+    def results(max_redshift):
+        model = bhpop.model("evolving-truncated", max_redshift=max_redshift)
+        likelihood = bhpop.Likelihood(model, mock.events, mock.injections)
+        values = likelihood({"b_1": np.linspace(0, 3, 70)})
+        return [*values, *likelihood.value_and_gradient({})[1].values()]
+
+    on_cpu = results(1.5)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    # Another limit makes another population, which is compiled anew.
+    assert results(1.5 + 1e-9) == pytest.approx(on_cpu, abs=2e-3)
 
 
 def test_subset_sums_are_unbiased(mock):

@@ -2,6 +2,7 @@
 
 import json
 
+import jax
 import numpy as np
 import pytest
 from scipy.stats import kstest, norm
@@ -98,6 +99,25 @@ def test_a_small_recovery_is_calibrated_and_narrows_with_size(tmp_path):
     assert large < 0.8 * small
     saved = json.loads((study.save(tmp_path / "out") / "catalogs.json").read_text())
     assert len(saved["catalogs"]) == 16
+
+
+def test_a_study_compiles_for_each_shape_and_not_for_each_catalog():
+    compiled = []
+
+    def note(event, _, fun_name="", **__):
+        if event.endswith("jaxpr_to_mlir_module_duration"):
+            compiled.append(fun_name)
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        model = bhpop.model("truncated", priors=FIXED, max_redshift=1.7)
+        bhpop.recover(model, catalogs=2, n_events=40)
+        first = len(compiled)
+        bhpop.recover(model, catalogs=6, n_events=40, seed=1)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
+    # Another catalog may bring another height of tile.
+    assert first > 5 and set(compiled[first:]) <= {"jit(_tile_sums)"} and len(compiled) - first < 4
 
 
 def test_a_wrong_model_shows_as_bias():
