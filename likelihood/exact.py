@@ -12,7 +12,7 @@ from bhpop.catalogs.events import Catalog, require_read
 from bhpop.catalogs.injections import Injections
 from bhpop.likelihood.gradient import Stack, stacked, value_and_gradient
 from bhpop.likelihood.points import BLOCK_WIDTH, Points, pack, prepare, tile_points
-from bhpop.likelihood.sums import EMPTY, Sums, combine, sums_of_draws
+from bhpop.likelihood.sums import EMPTY, combine, sums_of_draws
 from bhpop.populations.model import Model
 from bhpop.populations.parts import Draws, draw_count
 from bhpop.populations.population import CHUNK_DRAWS, Population
@@ -62,10 +62,7 @@ class Evaluator:
         return stacked(self.density, self.points)
 
     def __call__(self, draws: Draws) -> Evaluation:
-        parts = self.density.in_batches(
-            lambda _, batch: sums_of_draws(self.density, self.tiles, self.layout, batch), draws
-        )
-        sums = Sums(*(np.concatenate(part, dtype=float) for part in zip(*parts, strict=True)))
+        sums = sums_of_draws(self.density, self.tiles, self.layout, draws)
         allowed = self.model.allowed(draws)
         invalid = allowed & ~(sums.log_total < np.inf).all(axis=1)
         if invalid.any():

@@ -8,7 +8,7 @@ from bhpop.likelihood.points import BLOCK_WIDTH, Layout, Points, Tile, pack, til
 from bhpop.likelihood.sums import block_sums, combine, gather
 from bhpop.populations.numerics import Array
 from bhpop.populations.population import Values
-from bhpop.runtime.compute import kernel, using
+from bhpop.runtime.compute import lone_kernel, using
 from bhpop.runtime.staging import Staged
 
 Stack = tuple[Tile, Layout]
@@ -34,7 +34,7 @@ def log_likelihood(density: Staged, stack: Stack, values: Values) -> Array:
     return combine(gather(blocks, layout), layout.inverse_drawn)[0]
 
 
-@partial(kernel, static_argnums=(0, 1))
+@partial(lone_kernel, static_argnums=(0, 1))
 def value_and_gradient(
     density: Staged, names: tuple[str, ...], stack: Stack, row: Array
 ) -> tuple[Array, Array]:

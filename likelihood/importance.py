@@ -48,10 +48,12 @@ class Sampled:
     diagnostics: dict[str, Any] = field(default_factory=dict)
 
 
-def importance_sample(search: Search, effective_draws: int) -> Sampled:
+def importance_sample(
+    search: Search, effective_draws: int, quantile_target: float = QUANTILE_ERROR
+) -> Sampled:
     best = 0.0
     for _ in range(MAX_ATTEMPTS):
-        rounds = _cheap_phase(search, effective_draws)
+        rounds = _cheap_phase(search, effective_draws, quantile_target)
         sampled = _exact_phase(search, rounds, effective_draws, int(1.08 * effective_draws))
         if sampled.ess >= effective_draws:
             return sampled
@@ -71,10 +73,10 @@ def quick_sample(search: Search, picks: int, tolerance: float) -> Sampled:
     sampled = _exact_phase(search, [search.draw(4 * picks)], picks // 3, picks)
     if sampled.log_evidence_error is not None and sampled.log_evidence_error <= tolerance:
         return sampled
-    return importance_sample(search, picks // 2)
+    return importance_sample(search, picks // 2, quantile_target=np.inf)
 
 
-def _cheap_phase(search: Search, wanted: int) -> list[Round]:
+def _cheap_phase(search: Search, wanted: int, quantile_target: float) -> list[Round]:
     """Draws from one fixed proposal, enough for `wanted` effective ones and precise quantiles."""
     rounds: list[Round] = []
     count, refits, limit = 5 * wanted, 0, max(MAX_CHEAP_PER_DRAW * wanted, 20_000)
@@ -89,7 +91,7 @@ def _cheap_phase(search: Search, wanted: int) -> list[Round]:
             error = max(
                 quantile_error(column, weights) for column in search.values(scores).values()
             )
-            shortfall = wanted * max(2 / effective_size(weights), (error / QUANTILE_ERROR) ** 2)
+            shortfall = wanted * max(2 / effective_size(weights), (error / quantile_target) ** 2)
             if shortfall <= 1 or len(scores) >= limit:
                 return rounds
             count = int(

@@ -7,7 +7,7 @@ import numpy as np
 
 from bhpop.catalogs.samples import Samples
 from bhpop.likelihood.exact import Evaluator, Likelihood
-from bhpop.likelihood.points import Points, terms
+from bhpop.likelihood.points import BLOCK_WIDTH, Points, terms
 from bhpop.likelihood.subset import PER_EVENT, Subsets
 from bhpop.likelihood.sums import EMPTY
 from bhpop.likelihood.target import Target
@@ -29,12 +29,12 @@ def thinned_target(
     cheap, full, precise = (
         Evaluator(
             likelihood.model,
-            population if level else population.coarse(),
-            subsets.pick(importance, FULL_FACTOR**level * subsets.quotas, rng),
+            population if factor > 1 else population.coarse(),
+            subsets.pick(importance, factor * subsets.quotas * CHEAP_POINTS // PER_EVENT, rng),
             likelihood.precision,
-            PER_EVENT,
+            min(factor * CHEAP_POINTS, BLOCK_WIDTH),
         )
-        for level in range(3)
+        for factor in (1, FULL_FACTOR, 8 * FULL_FACTOR)
     )
     return Target(likelihood.model, full, cheap), precise
 

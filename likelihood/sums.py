@@ -10,10 +10,12 @@ from jax.ad_checkpoint import checkpoint_name
 
 from bhpop.likelihood.points import Layout, Tile
 from bhpop.populations.numerics import Array, namespace
-from bhpop.runtime.compute import kernel, over_some_draws
+from bhpop.populations.parts import Draws, draw_count
+from bhpop.runtime.compute import kernel, over_some_draws, shares_of, threaded
 from bhpop.runtime.staging import BATCH_DRAWS, Prepared, Staged
 
 EMPTY = -1e30
+WAITING_BLOCKS = 2**13
 
 
 class Sums(NamedTuple):
@@ -41,11 +43,21 @@ def _tile_sums(density: Staged, tile: Tile, batch: Prepared) -> Array:
     return over_some_draws(function, batch.rows, 0, batch.length, BATCH_DRAWS)
 
 
-def sums_of_draws(density: Staged, tiles: list[Tile], layout: Layout, batch: Prepared) -> Sums:
+def sums_of_draws(density: Staged, tiles: list[Tile], layout: Layout, draws: Draws) -> Sums:
     """Tiles have few shapes, so catalogs of any size share their compiled code."""
-    parts = [_tile_sums(density, tile, batch) for tile in tiles]
-    blocks = np.concatenate([np.asarray(part)[: batch.length] for part in parts], axis=2)
-    return gather(blocks.swapaxes(0, 1), layout)
+
+    def start(_: slice, batch: Prepared) -> tuple[int, list[Array]]:
+        return batch.length, [_tile_sums(density, tile, batch) for tile in tiles]
+
+    def some(rows: slice) -> Sums:
+        # Each wait hands Python's lock to another thread, so all batches start before the first.
+        started = density.in_batches(start, {name: c[rows] for name, c in draws.items()})
+        blocks = np.block([[[np.asarray(p)[:length] for p in parts]] for length, parts in started])
+        return gather(blocks.swapaxes(0, 1), layout)
+
+    most = BATCH_DRAWS * np.clip(WAITING_BLOCKS // len(layout.owner), 1, 8)
+    parts = threaded(some, shares_of(draw_count(draws), most), density.precision)
+    return Sums(*(np.concatenate(part, dtype=float) for part in zip(*parts, strict=True)))
 
 
 def _by_owner(ufunc: Any, blocks: Array, layout: Layout) -> Array:

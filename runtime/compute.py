@@ -23,15 +23,15 @@ Result = TypeVar("Result")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 _THREADS = ContextVar("threads", default=CORES)
-# For code that `threaded` spreads over the cores. The lower level compiles sooner and runs as fast.
-kernel = partial(
-    jax.jit,
-    compiler_options={
-        "xla_cpu_prefer_vector_width": 512,
-        "xla_cpu_multi_thread_eigen": False,
-        "xla_backend_optimization_level": 1,
-    },
-)
+# The lower level compiles sooner and runs as fast.
+_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 1}
+_SERIAL = {
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
+# `threaded` spreads calls of a kernel over the cores. XLA itself spreads a lone kernel.
+kernel = partial(jax.jit, compiler_options=_OPTIONS | _SERIAL)
+lone_kernel = partial(jax.jit, compiler_options=_OPTIONS)
 
 
 def on_cpu() -> bool:
@@ -74,6 +74,12 @@ def serial_blas() -> AbstractContextManager[Any]:
     """The samplers' matrices are small, and idle BLAS threads spin on cores that others need."""
     limits: AbstractContextManager[Any] = threadpool_limits(1, "blas")
     return limits
+
+
+def shares_of(count: int, most: int) -> list[slice]:
+    """Runs of at most `most` rows, and enough of them for every thread."""
+    size = min(-(-count // thread_count()), most)
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 @cache

@@ -20,7 +20,7 @@ from bhpop.runtime.compute import (
     kernel,
     over_some_draws,
     padded_slice,
-    thread_count,
+    shares_of,
     threaded,
 )
 
@@ -82,14 +82,13 @@ class Staged:
         table = np.empty((count, len(self.values)), float_type(self.precision))
         for place, name in enumerate(self.values):
             table[:, place] = draws[name]
-        size = min(-(-count // thread_count()), BATCH_DRAWS)
 
-        def batch(start: int) -> Result:
-            length = min(size, count - start)
-            rows = self._prepare_batch(padded_slice(table, start, BATCH_DRAWS), length)
-            return function(slice(start, start + length), Prepared(rows, length))
+        def batch(rows: slice) -> Result:
+            length = rows.stop - rows.start
+            first = self._prepare_batch(padded_slice(table, rows.start, BATCH_DRAWS), length)
+            return function(rows, Prepared(first, length))
 
-        return threaded(batch, range(0, count, size), self.precision)
+        return threaded(batch, shares_of(count, BATCH_DRAWS), self.precision)
 
 
 def _split(traced: ClosedJaxpr, data_inputs: int) -> tuple[Callable[..., list[Any]], ...]:
