@@ -7,10 +7,11 @@ import numpy as np
 
 from bhpop.catalogs.samples import Samples
 from bhpop.likelihood.exact import Evaluator, Likelihood
-from bhpop.likelihood.points import BLOCK_WIDTH, Points, terms
+from bhpop.likelihood.points import Points, terms
 from bhpop.likelihood.subset import PER_EVENT, Subsets
 from bhpop.likelihood.sums import EMPTY
 from bhpop.likelihood.target import Target
+from bhpop.likelihood.tuning import tuned
 from bhpop.populations.model import Model
 from bhpop.populations.parts import Draws
 
@@ -21,22 +22,22 @@ EVENTS_AT_ONCE = 16
 
 
 def thinned_target(
-    likelihood: Likelihood, draws: Draws, rng: np.random.Generator
+    likelihood: Likelihood, near: Draws, posterior: Draws, rng: np.random.Generator
 ) -> tuple[Target, Evaluator]:
-    """Fixed subsets of `likelihood`, accurate near `draws`: two to sample on, and a precise one."""
-    subsets, population = Subsets(likelihood), likelihood.full.population
-    importance = subsets.importance(draws)
-    cheap, full, precise = (
-        Evaluator(
-            likelihood.model,
-            population if factor > 1 else population.coarse(),
-            subsets.pick(importance, factor * subsets.quotas * CHEAP_POINTS // PER_EVENT, rng),
-            likelihood.precision,
-            min(factor * CHEAP_POINTS, BLOCK_WIDTH),
-        )
+    """Fixed subsets of `likelihood`: two to sample `posterior` on, and a precise one."""
+    model, subsets, population = likelihood.model, Subsets(likelihood), likelihood.full.population
+    importance = subsets.importance(near)
+    *few, many = (
+        subsets.pick(importance, factor * subsets.quotas * CHEAP_POINTS // PER_EVENT, rng)
         for factor in (1, FULL_FACTOR, 8 * FULL_FACTOR)
     )
-    return Target(likelihood.model, full, cheap), precise
+    cheap, full = tuned(model, few, many, posterior)
+    target = Target(
+        model,
+        Evaluator(model, population, full, "single", FULL_FACTOR * CHEAP_POINTS),
+        Evaluator(model, population.coarse(), cheap, "single", CHEAP_POINTS),
+    )
+    return target, Evaluator(model, population, many, "single")
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,10 @@ class SelectionPoints:
             cls(*(points(count * FULL_FACTOR**level) for level in (0, 1, 2.5))) for count in counts
         ]
 
+    def tuned(self, model: Model, posterior: Draws) -> "SelectionPoints":
+        cheap, full = tuned(model, [self.cheap, self.full], self.precise, posterior)
+        return SelectionPoints(cheap, full, self.precise)
+
 
 def event_rows(model: Model, samples: Samples) -> dict[str, np.ndarray]:
     """Terms as (events, samples), with zero weight beyond the limits."""
@@ -75,7 +80,9 @@ def event_rows(model: Model, samples: Samples) -> dict[str, np.ndarray]:
         )
         spare = np.argmax(inside)
         rows = {
-            name: np.where(inside, column, column.flat[spare]) for name, column in columns.items()
+            name: np.where(inside, column, column.flat[spare])
+            for name, column in columns.items()
+            if name in model.population.inputs
         }
         rows[""] = np.where(inside, log_weight, -np.inf)
         parts.append({name: column.astype(np.float32) for name, column in rows.items()})
@@ -85,7 +92,7 @@ def event_rows(model: Model, samples: Samples) -> dict[str, np.ndarray]:
 def _points(rows: dict[str, np.ndarray], selection: Points) -> Points:
     counts = np.full(*rows[""].shape)
     return Points(
-        {name: np.append(rows[name], column) for name, column in selection.columns.items()},
+        {name: np.append(rows[name], selection.columns[name]) for name in rows if name},
         np.append(rows[""], selection.log_weight),
         np.append(counts, selection.sizes),
         np.append(-np.log(counts), selection.log_scale),

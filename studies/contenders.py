@@ -17,6 +17,7 @@ from bhpop.likelihood.importance import Sampled, importance_sample, quick_sample
 from bhpop.likelihood.proposal import Blend, Distribution, Proposal
 from bhpop.likelihood.sparse import SelectionPoints, SparseTarget, event_rows, thinned_target
 from bhpop.likelihood.target import CatalogTarget, ProductTarget, Target
+from bhpop.likelihood.tuning import TUNING_DRAWS
 from bhpop.populations.model import Model
 from bhpop.populations.parts import Draws, draw_count
 from bhpop.populations.population import CHUNK_DRAWS
@@ -85,7 +86,9 @@ class Contender:
             likelihood = Likelihood(self.model, *data)
             search = Search(CatalogTarget(likelihood), np.inf, rng).temper()
             self.today = Analysis.of(self.model, importance_sample(search, OBSERVED_DRAWS))
-            target, precise = thinned_target(likelihood, self.near, rng)
+            draws = self.model.values_of(self.today.posterior.draws)
+            posterior = {name: column[:TUNING_DRAWS] for name, column in draws.items()}
+            target, precise = thinned_target(likelihood, self.near, posterior, rng)
             self.observed, self.precise = [target], [precise]
             self.proposals = [search.proposal]
         else:
@@ -98,6 +101,10 @@ class Contender:
             SelectionPoints.of(Likelihood(self.model, *run), self.near, new_events, rng)
             for run in runs
         ]
+        if data:
+            self.selections = [
+                [points.tuned(self.model, posterior) for points in run] for run in self.selections
+            ]
 
     def search(
         self,

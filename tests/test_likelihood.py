@@ -10,7 +10,9 @@ from helpers import REFERENCED
 
 import bhpop
 from bhpop.catalogs.events import Catalog
+from bhpop.likelihood.exact import Evaluator
 from bhpop.likelihood.subset import Subsets
+from bhpop.likelihood.tuning import tuned
 
 VALUES = {"m_min": 5.0, "alpha_1": -2.0, "beta": 1.5, "m_break": 60.0, "kappa": 2.0}
 
@@ -117,6 +119,23 @@ def test_subset_sums_are_unbiased(mock):
     ratios = np.exp([result.log_detections - exact.log_detections for result in results])
     assert 0 < ratios.std() < 0.05
     assert abs(ratios.mean() - 1) < 4 * ratios.std() / np.sqrt(len(ratios))
+
+
+def test_tuned_injections_err_less_at_draws_that_they_have_not_seen(mock):
+    model = bhpop.model("truncated", priors={"alpha_1": "Normal(-1.8, 0.3)", "kappa": 2})
+    likelihood, rng = (
+        bhpop.Likelihood(model, mock.events, mock.injections),
+        np.random.default_rng(0),
+    )
+    seen, unseen = likelihood.model.draw_prior(1024, 1), likelihood.model.draw_prior(256, 2)
+    subsets = Subsets(likelihood)
+    few = subsets.pick(subsets.importance(model.draw_prior(16)), subsets.quotas // 4, rng)
+
+    def error(points):
+        found = Evaluator(model, likelihood.full.population, points, "single")(unseen)
+        return np.std(found.log_detections - likelihood.full(unseen).log_detections)
+
+    assert error(*tuned(likelihood.model, [few], likelihood.points, seen)) < 0.7 * error(few)
 
 
 @pytest.mark.parametrize("name", [name for name in REFERENCED if name != "power-law-peak"])
