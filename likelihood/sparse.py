@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bhpop.catalogs.samples import Samples
+from bhpop.catalogs.samples import CACHED_ROWS, Samples
 from bhpop.likelihood.exact import Evaluator, Likelihood
 from bhpop.likelihood.points import Points, terms
 from bhpop.likelihood.subset import PER_EVENT, Subsets
@@ -18,18 +18,25 @@ from bhpop.populations.parts import Draws
 # Points picked from each event's samples to steer the sampler. The answer gets this factor more.
 CHEAP_POINTS, FULL_FACTOR = 32, 4
 UNIFORM_SHARE = 0.3
-EVENTS_AT_ONCE = 16
+CORNER_DRAWS = 512
+Rows = dict[str, np.ndarray]
 
 
 def thinned_target(
-    likelihood: Likelihood, near: Draws, posterior: Draws, rng: np.random.Generator
+    likelihood: Likelihood, posterior: Draws, rng: np.random.Generator
 ) -> tuple[Target, Evaluator]:
     """Fixed subsets of `likelihood`: two to sample `posterior` on, and a precise one."""
     model, subsets, population = likelihood.model, Subsets(likelihood), likelihood.full.population
-    importance = subsets.importance(near)
+    # A later posterior may lie in any corner of this one, and no event may lose its support there.
+    largest = np.zeros_like(likelihood.points.log_weight)
+    for shares in likelihood.shares(
+        {n: c[:CORNER_DRAWS] for n, c in posterior.items()}, population
+    ):
+        np.maximum(largest, shares.max(axis=0), out=largest)
+    quotas = subsets.quotas * CHEAP_POINTS // PER_EVENT
+    quotas[:-1] *= np.ceil(np.add.reduceat(largest, likelihood.points.starts)[:-1] / 3).astype(int)
     *few, many = (
-        subsets.pick(importance, factor * subsets.quotas * CHEAP_POINTS // PER_EVENT, rng)
-        for factor in (1, FULL_FACTOR, 8 * FULL_FACTOR)
+        subsets.pick(largest, factor * quotas, rng) for factor in (1, FULL_FACTOR, 8 * FULL_FACTOR)
     )
     cheap, full = tuned(model, few, many, posterior)
     target = Target(
@@ -50,34 +57,31 @@ class SelectionPoints:
 
     @classmethod
     def of(
-        cls, likelihood: Likelihood, draws: Draws, sizes: Sequence[int], rng: np.random.Generator
+        cls,
+        likelihood: Likelihood,
+        near: Draws,
+        posterior: Draws | None,
+        sizes: Sequence[int],
+        rng: np.random.Generator,
     ) -> list["SelectionPoints"]:
         """One for each number of events, since the term's error grows with that number."""
         subsets = Subsets(likelihood)
-        importance = subsets.importance(draws)
-
-        def points(count: float) -> Points:
-            return subsets.pick(
-                importance, np.append(subsets.quotas[:-1], int(count)), rng
-            ).selection()
-
-        counts = [max(2048, 24 * size) for size in sizes]
-        return [
-            cls(*(points(count * FULL_FACTOR**level) for level in (0, 1, 2.5))) for count in counts
+        importance = subsets.importance(near)
+        counts = [max(2048, 24 * n) * FULL_FACTOR**level for n in sizes for level in (0, 1, 2.5)]
+        sets = [
+            subsets.pick(importance, np.append(subsets.quotas[:-1], int(count)), rng).selection()
+            for count in counts
         ]
+        if posterior:
+            sets = tuned(likelihood.model, sets, likelihood.points, posterior)
+        return [cls(*sets[start : start + 3]) for start in range(0, len(sets), 3)]
 
-    def tuned(self, model: Model, posterior: Draws) -> "SelectionPoints":
-        cheap, full = tuned(model, [self.cheap, self.full], self.precise, posterior)
-        return SelectionPoints(cheap, full, self.precise)
 
-
-def event_rows(model: Model, samples: Samples) -> dict[str, np.ndarray]:
+def event_rows(model: Model, samples: Samples) -> Rows:
     """Terms as (events, samples), with zero weight beyond the limits."""
-    parts = []
-    for start in range(0, len(samples), EVENTS_AT_ONCE):
-        columns, log_weight, inside = terms(
-            model, samples[start : start + EVENTS_AT_ONCE], "an event"
-        )
+    parts, step = [], max(CACHED_ROWS // samples.log_prior.shape[1], 1)
+    for start in range(0, len(samples), step):
+        columns, log_weight, inside = terms(model, samples[start : start + step], "an event")
         spare = np.argmax(inside)
         rows = {
             name: np.where(inside, column, column.flat[spare])
@@ -89,11 +93,14 @@ def event_rows(model: Model, samples: Samples) -> dict[str, np.ndarray]:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def _points(rows: dict[str, np.ndarray], selection: Points) -> Points:
-    counts = np.full(*rows[""].shape)
+def _points(groups: Sequence[Rows], selection: Points) -> Points:
+    def joined(name: str, last: np.ndarray) -> np.ndarray:
+        return np.concatenate([*(rows[name].ravel() for rows in groups), last])
+
+    counts = np.concatenate([np.full(*rows[""].shape) for rows in groups])
     return Points(
-        {name: np.append(rows[name], selection.columns[name]) for name in rows if name},
-        np.append(rows[""], selection.log_weight),
+        {name: joined(name, selection.columns[name]) for name in groups[0] if name},
+        joined("", selection.log_weight),
         np.append(counts, selection.sizes),
         np.append(-np.log(counts), selection.log_scale),
         np.append(counts, selection.drawn),
@@ -109,7 +116,7 @@ class SparseTarget(Target):
     def __init__(
         self,
         model: Model,
-        rows: dict[str, np.ndarray],
+        rows: Rows,
         selection: SelectionPoints,
         draws: Draws,
         rng: np.random.Generator,
@@ -137,13 +144,18 @@ class SparseTarget(Target):
         picked = np.searchsorted(np.cumsum(self.chances), np.arange(events)[:, None] + steps)
         rows = {name: np.take(column, picked) for name, column in self.rows.items()}
         rows[""] -= np.log(samples * np.take(self.chances, picked))
-        return _points(rows, selection)
+        return _points([rows], selection)
 
-    def precise(self, rows: dict[str, np.ndarray]) -> Evaluator:
-        """The same events' likelihood on every one of `rows`, which may have more samples."""
-        return Evaluator(
-            self.model, self.population, _points(rows, self.selection.precise), "single"
-        )
+    def noise(self, draws: Draws) -> np.ndarray:
+        """Each event's mean of one over its effective number of `rows`."""
+        points = _points([self.rows], self.selection.cheap)
+        evaluation = Evaluator(self.model, self.population.coarse(), points, "single")(draws)
+        return np.asarray(np.mean(1 / evaluation.effective_samples, axis=0))
+
+    def precise(self, groups: Sequence[Samples]) -> Evaluator:
+        """The same events' likelihood on every one of these samples."""
+        points = _points([event_rows(self.model, s) for s in groups], self.selection.precise)
+        return Evaluator(self.model, self.population, points, "single")
 
     def _build(self) -> None:
         grown = self.count > CHEAP_POINTS

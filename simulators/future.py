@@ -44,11 +44,14 @@ class Arrivals:
         """The same detections, with independent samples."""
         return replace(self, shifts=rng.integers(2**BITS, size=self.shifts.shape, dtype=np.int32))
 
-    def even_samples(self, n_events: int, count: int) -> Samples:
-        """Quasi-random posterior samples of the first events, as (n_events, count)."""
+    def even_samples(self, counts: np.ndarray) -> list[Samples]:
+        """Quasi-random posterior samples of the first events, as (events, count) for each count."""
+        return [self._samples(np.flatnonzero(counts == n), int(n)) for n in np.unique(counts)]
+
+    def _samples(self, events: np.ndarray, count: int) -> Samples:
         parts, step = [], max(CACHED_ROWS // count, 1)
-        for start in range(0, n_events, step):
-            rows = slice(start, min(start + step, n_events))
+        for start in range(0, len(events), step):
+            rows = events[start : start + step]
             uniform = ((_net(count)[:, None, :] ^ self.shifts[:, rows, None]) + 0.5) / 2**BITS
             parts.append(
                 posterior_samples(self.detector, self.data.rows((rows, None)), ndtri(uniform))

@@ -15,7 +15,7 @@ from bhpop.likelihood.adaptation import Search
 from bhpop.likelihood.exact import Evaluator, Likelihood
 from bhpop.likelihood.importance import Sampled, importance_sample, quick_sample
 from bhpop.likelihood.proposal import Blend, Distribution, Proposal
-from bhpop.likelihood.sparse import SelectionPoints, SparseTarget, event_rows, thinned_target
+from bhpop.likelihood.sparse import Rows, SelectionPoints, SparseTarget, thinned_target
 from bhpop.likelihood.target import CatalogTarget, ProductTarget, Target
 from bhpop.likelihood.tuning import TUNING_DRAWS
 from bhpop.populations.model import Model
@@ -25,9 +25,10 @@ from bhpop.studies.derived import Derived
 
 Data = tuple[Catalog, Injections]
 PILOT_DRAWS, OBSERVED_DRAWS = 64, 2000
-CLOSE_PICKS, CLOSE_ERROR = 256, 0.1
+CLOSE_PICKS, CLOSE_ERROR = 512, 0.06
 # Draws at a time, until the correction to ln(evidence) has this standard error.
-CORRECTING_DRAWS, CORRECTION_ERROR = 32, 0.07
+CORRECTING_DRAWS, CORRECTION_ERROR = 32, 0.045
+NOISE_DRAWS, EFFECTIVE_SAMPLES, MEAN_FACTOR, MAX_FACTOR = 16, 400, 4, 128
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,26 @@ class Analysis:
         return Blend([Proposal.standard(model.prior_map.dimensions), bulk])
 
 
+def _new_parts(search: Search) -> list[SparseTarget]:
+    assert isinstance(search.target, ProductTarget)
+    return [part for part in search.target.parts if isinstance(part, SparseTarget)]
+
+
+def sample_factors(searches: Sequence[Search], analyses: Sequence[Analysis]) -> list[np.ndarray]:
+    """For the new events of each run: how many times as many samples a precise evidence needs.
+
+    Nearly all of the noise comes from the few events that an edge of the population cuts through.
+    """
+    noises = []
+    for search, analysis in zip(searches, analyses, strict=True):
+        draws = search.target.model.values_of(analysis.posterior.draws)
+        some = {name: column[:NOISE_DRAWS] for name, column in draws.items()}
+        noises.append([part.noise(some) for part in _new_parts(search)])
+    wanted = [EFFECTIVE_SAMPLES * np.max(run, axis=0) for run in zip(*noises, strict=True)]
+    capped = [(some * min(MEAN_FACTOR / some.mean(), 1)).clip(1, MAX_FACTOR) for some in wanted]
+    return [2 ** np.log2(some).round().astype(int) for some in capped]
+
+
 class Contender:
     """What every catalog shares of one model's likelihood: the observed events, and the selection
     term of each run in `runs` at each number of new events."""
@@ -82,13 +103,14 @@ class Contender:
         self.observed: list[Target] = []
         self.today: Analysis | None = None
         self.proposals: list[Distribution] = []
+        posterior = None
         if data:
             likelihood = Likelihood(self.model, *data)
             search = Search(CatalogTarget(likelihood), np.inf, rng).temper()
             self.today = Analysis.of(self.model, importance_sample(search, OBSERVED_DRAWS))
             draws = self.model.values_of(self.today.posterior.draws)
             posterior = {name: column[:TUNING_DRAWS] for name, column in draws.items()}
-            target, precise = thinned_target(likelihood, self.near, posterior, rng)
+            target, precise = thinned_target(likelihood, posterior, rng)
             self.observed, self.precise = [target], [precise]
             self.proposals = [search.proposal]
         else:
@@ -98,17 +120,13 @@ class Contender:
                 name: np.append(c[: PILOT_DRAWS // 4], broad[name]) for name, c in self.near.items()
             }
         self.selections = [
-            SelectionPoints.of(Likelihood(self.model, *run), self.near, new_events, rng)
+            SelectionPoints.of(Likelihood(self.model, *run), self.near, posterior, new_events, rng)
             for run in runs
         ]
-        if data:
-            self.selections = [
-                [points.tuned(self.model, posterior) for points in run] for run in self.selections
-            ]
 
     def search(
         self,
-        rows: Mapping[int, dict[str, np.ndarray]],
+        rows: Mapping[int, Rows],
         step: int,
         earlier: Sequence[Distribution],
         rng: np.random.Generator,
@@ -129,13 +147,10 @@ class Contender:
         ]
         return Search(ProductTarget(new + self.observed), np.inf, rng, start).temper()
 
-    def refined(self, search: Search, samples: Sequence[Samples]) -> Analysis:
+    def refined(self, search: Search, samples: Sequence[Sequence[Samples]]) -> Analysis:
         """With an evidence corrected by more of the data, and by further `samples` of each run."""
-        assert isinstance(search.target, ProductTarget)
-        new = [part for part in search.target.parts if isinstance(part, SparseTarget)]
-        factors = self.precise + [
-            part.precise(event_rows(self.model, s)) for part, s in zip(new, samples, strict=True)
-        ]
+        new = _new_parts(search)
+        factors = self.precise + [part.precise(s) for part, s in zip(new, samples, strict=True)]
         # Points picked for the last posterior may leave a light event no support in part of this.
         near = self.model.prior_map.values(search.proposal.draw(2 * CHUNK_DRAWS, search.rng))
         for part in new:
@@ -144,7 +159,7 @@ class Contender:
         for _ in range(2):
             sampled = quick_sample(search, CLOSE_PICKS, CLOSE_ERROR)
             correction, error = self._correction(sampled, factors)
-            if error < 2 * CORRECTION_ERROR:
+            if error < 3 * CORRECTION_ERROR:
                 break
             search.target.grow()
         analysis = Analysis.of(self.model, sampled)
@@ -153,7 +168,7 @@ class Contender:
     def _correction(self, sampled: Sampled, factors: Sequence[Evaluator]) -> tuple[float, float]:
         """The sparse likelihood's error varies little over a posterior, so a few draws find it."""
         errors = np.empty(0)
-        for start in range(0, min(len(sampled.rows), CLOSE_PICKS), CORRECTING_DRAWS):
+        for start in range(0, min(len(sampled.rows), 8 * CORRECTING_DRAWS), CORRECTING_DRAWS):
             rows = sampled.rows[start : start + CORRECTING_DRAWS]
             values = self.model.prior_map.values(sampled.scores[rows])
             precise = sum(factor(values).log_likelihood for factor in factors)

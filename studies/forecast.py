@@ -1,6 +1,6 @@
 """Future catalogs under each hypothesis, and the statistics that would tell them apart."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,25 +19,24 @@ from bhpop.simulators.future import Arrivals, draw_arrivals
 from bhpop.simulators.mock_catalog import draw_catalog
 from bhpop.simulators.plans import Run
 from bhpop.studies.contenders import (
-    CLOSE_ERROR,
-    CLOSE_PICKS,
     PILOT_DRAWS,
     Analysis,
     Contender,
     Data,
     Hypothesis,
+    sample_factors,
 )
 from bhpop.studies.mock_fits import one_of
 from bhpop.studies.redshift_bins import catalog_statistics
 
-ROUGH_PICKS, ROUGH_ERROR, FULL_DRAWS = 64, 0.5, 250
+# Full calls and the error in ln(evidence): for a first look at two rivals, and for one model alone.
+ROUGH, ALONE = (64, 0.5), (256, 0.1)
+FULL_DRAWS = 500
 # Beyond this, an ln Bayes factor is far from any threshold, and a rough value will do.
 DECISIVE = 6.0
 EVEN_SAMPLES = 1024
-# Samples of each event up to each catalog size. They fall again where memory would run short.
-CORRECTING_SAMPLES = ((128, 2048), (1024, 4096), (np.inf, 2048))
 INJECTIONS_PER_EVENT, MIN_INJECTIONS = 2500, 200_000
-FULL_SAMPLES_PER_EVENT, MAX_FULL_SAMPLES = 100, 7_000_000
+FULL_SAMPLES, MAX_FULL_SAMPLES = 4096, 4_000_000
 PILOT_EVENTS = 10
 
 
@@ -123,7 +122,8 @@ class ForecastJob:
         )
         years = np.concatenate([run.years for run in runs])
         rows = []
-        for size, analyses in zip(self.sizes, list(self._quick_fits(runs, rng)), strict=True):
+        quick = list(self._quick_fits(runs, rng))
+        for size, (analyses, factors) in zip(self.sizes, quick, strict=True):
             quantiles = analyses[side].posterior.quantiles()
             rows.append(
                 {
@@ -135,16 +135,16 @@ class ForecastJob:
             )
             if verify and (_close(analyses) or len(analyses) == 1):
                 rows[-1]["full_statistics"] = _statistics(
-                    self._full_fits(runs, size, rng, analyses), features[:size]
+                    self._full_fits(runs, size, rng, analyses, factors), features[:size]
                 )
         return rows
 
     def _quick_fits(
         self, runs: Sequence[Arrivals], rng: np.random.Generator
-    ) -> Iterator[list[Analysis]]:
-        """Each size starts from the posteriors of the one before."""
+    ) -> Iterator[tuple[list[Analysis], dict[int, np.ndarray]]]:
+        """Each size's fits, which start from the last ones, and any `sample_factors` by run."""
         samples = {
-            i: run.even_samples(len(run.years), EVEN_SAMPLES)
+            i: run.even_samples(np.full(len(run.years), EVEN_SAMPLES))[0]
             for i, run in enumerate(runs)
             if len(run.years)
         }
@@ -152,6 +152,7 @@ class ForecastJob:
         proposals = [list(contender.proposals) for contender in self.contenders]
         for step, size in enumerate(self.sizes):
             counts = {i: count for i, count in enumerate(self._counts(runs, size)) if count}
+            factors = {}
             try:
                 searches = []
                 for contender, own, earlier in zip(self.contenders, rows, proposals, strict=True):
@@ -160,20 +161,18 @@ class ForecastJob:
                     }
                     searches.append(contender.search(first, step, earlier, rng))
                     earlier.append(searches[-1].proposal)
-                effort = (
-                    (ROUGH_PICKS, ROUGH_ERROR) if len(searches) == 2 else (CLOSE_PICKS, CLOSE_ERROR)
-                )
+                effort = ROUGH if len(searches) == 2 else ALONE
                 analyses = [Analysis.of(s.target.model, quick_sample(s, *effort)) for s in searches]
                 if _close(analyses):
-                    more = next(count for most, count in CORRECTING_SAMPLES if size <= most)
-                    further = [runs[i].even_samples(n, more) for i, n in counts.items()]
+                    factors = dict(zip(counts, sample_factors(searches, analyses), strict=True))
+                    further = [runs[i].even_samples(EVEN_SAMPLES * f) for i, f in factors.items()]
                     analyses = [
                         c.refined(s, further)
                         for c, s in zip(self.contenders, searches, strict=True)
                     ]
             except FitError:
                 analyses = self._full_fits(runs, size, rng)
-            yield analyses
+            yield analyses, factors
 
     def _full_fits(
         self,
@@ -181,14 +180,17 @@ class ForecastJob:
         size: int,
         rng: np.random.Generator,
         quick: Sequence[Analysis] = (),
+        factors: Mapping[int, np.ndarray] | None = None,
     ) -> list[Analysis]:
         """With samples and injections of their own. `quick` fits say where to look first."""
         sets = [self.data] if self.data else []
-        count = 2 ** int(np.log2(min(FULL_SAMPLES_PER_EVENT * size, MAX_FULL_SAMPLES / size)))
+        count = 2 ** int(np.log2(np.clip(MAX_FULL_SAMPLES / size, EVEN_SAMPLES, FULL_SAMPLES)))
         for place, (run, n_events) in enumerate(zip(runs, self._counts(runs, size), strict=True)):
             if n_events:
-                samples = run.reshifted(rng).even_samples(n_events, max(count, EVEN_SAMPLES))
-                events = Catalog([Event(str(row), samples[row]) for row in range(n_events)])
+                counts = count * (factors or {}).get(place, np.ones(n_events, int))
+                groups = run.reshifted(rng).even_samples(counts)
+                samples = [group[row] for group in groups for row in range(len(group))]
+                events = Catalog([Event(str(row), own) for row, own in enumerate(samples)])
                 sets.append((events, self._injections(place, rng)))
         analyses = []
         for place, model in enumerate(contender.model for contender in self.contenders):

@@ -24,7 +24,7 @@ def reweighted_events(
         shares += some.sum(axis=0)
     names = ("mass_1", "mass_2", "redshift", *likelihood.model.population.spin_columns)
     events = {}
-    for event, own_rows in zip(likelihood.events, points.own_rows, strict=False):
+    for event, own_rows in zip(likelihood.events, points.rows, strict=False):
         own = shares[own_rows]
         picked = own_rows.start + rng.choice(len(own), count, p=own / own.sum())
         events[event.name] = {name: points.columns[name][picked].astype(float) for name in names}
