@@ -17,6 +17,8 @@ from bhpop.populations.parts import Draws
 
 # Points picked from each event's samples to steer the sampler. The answer gets this factor more.
 CHEAP_POINTS, FULL_FACTOR = 32, 4
+# An event with more samples than the others gets more picks, up to this many times.
+MAX_PICKS_FACTOR = 16
 UNIFORM_SHARE = 0.3
 CORNER_DRAWS = 512
 Rows = dict[str, np.ndarray]
@@ -121,12 +123,16 @@ class SparseTarget(Target):
         draws: Draws,
         rng: np.random.Generator,
     ) -> None:
-        self.model, self.population, self.rows = model, model.population, rows
+        self.model, self.population, self.groups = model, model.population, [rows]
         self.selection, self.rng, self.count = selection, rng, CHEAP_POINTS
+        self.first_samples = rows[""].shape[1]
         self.pick_near(draws)
 
     def pick_near(self, draws: Draws) -> None:
-        rows = self.rows
+        self.chances = [self._chances(rows, draws) for rows in self.groups]
+        self._build()
+
+    def _chances(self, rows: Rows, draws: Draws) -> np.ndarray:
         flat = {name: column.ravel() for name, column in rows.items()}
         shares = self.population.coarse().tabulate(flat, draws).reshape(-1, *rows[""].shape)
         shares += rows[""]
@@ -135,26 +141,29 @@ class SparseTarget(Target):
         shares /= shares.sum(axis=2, keepdims=True).clip(min=1)
         importance = np.sqrt(np.einsum("des,des->es", shares, shares)).astype(float)
         importance += UNIFORM_SHARE / rows[""].shape[1] * np.isfinite(rows[""]) + 1e-30
-        self.chances = importance / importance.sum(axis=1, keepdims=True)
-        self._build()
+        return np.asarray(importance / importance.sum(axis=1, keepdims=True))
 
-    def _picked(self, count: int, selection: Points) -> Points:
-        events, samples = self.chances.shape
-        steps = (np.arange(count) + self.rng.uniform(1e-4, 1 - 1e-4, (events, 1))) / count
-        picked = np.searchsorted(np.cumsum(self.chances), np.arange(events)[:, None] + steps)
-        rows = {name: np.take(column, picked) for name, column in self.rows.items()}
-        rows[""] -= np.log(samples * np.take(self.chances, picked))
-        return _points([rows], selection)
+    def _picked(self, least: int, selection: Points) -> Points:
+        groups = []
+        for rows, chances in zip(self.groups, self.chances, strict=True):
+            events, samples = chances.shape
+            count = least * min(samples // self.first_samples, MAX_PICKS_FACTOR)
+            steps = (np.arange(count) + self.rng.uniform(1e-4, 1 - 1e-4, (events, 1))) / count
+            picked = np.searchsorted(np.cumsum(chances), np.arange(events)[:, None] + steps)
+            groups.append({name: np.take(column, picked) for name, column in rows.items()})
+            groups[-1][""] -= np.log(samples * np.take(chances, picked))
+        return _points(groups, selection)
 
     def noise(self, draws: Draws) -> np.ndarray:
-        """Each event's mean of one over its effective number of `rows`."""
-        points = _points([self.rows], self.selection.cheap)
+        """Each event's mean of one over its effective number of samples."""
+        points = _points(self.groups, self.selection.cheap)
         evaluation = Evaluator(self.model, self.population.coarse(), points, "single")(draws)
         return np.asarray(np.mean(1 / evaluation.effective_samples, axis=0))
 
-    def precise(self, groups: Sequence[Samples]) -> Evaluator:
-        """The same events' likelihood on every one of these samples."""
-        points = _points([event_rows(self.model, s) for s in groups], self.selection.precise)
+    def enlarge(self, groups: Sequence[Samples]) -> Evaluator:
+        """Pick from these samples of the same events from now on. Returns their own likelihood."""
+        self.groups = [event_rows(self.model, samples) for samples in groups]
+        points = _points(self.groups, self.selection.precise)
         return Evaluator(self.model, self.population, points, "single")
 
     def _build(self) -> None:

@@ -25,7 +25,7 @@ from bhpop.studies.derived import Derived
 
 Data = tuple[Catalog, Injections]
 PILOT_DRAWS, OBSERVED_DRAWS = 64, 2000
-CLOSE_PICKS, CLOSE_ERROR = 512, 0.06
+CLOSE_PICKS, CLOSE_ERROR = 384, 0.07
 # Draws at a time, until the correction to ln(evidence) has this standard error.
 CORRECTING_DRAWS, CORRECTION_ERROR = 32, 0.045
 NOISE_DRAWS, EFFECTIVE_SAMPLES, MEAN_FACTOR, MAX_FACTOR = 16, 400, 4, 128
@@ -150,12 +150,14 @@ class Contender:
     def refined(self, search: Search, samples: Sequence[Sequence[Samples]]) -> Analysis:
         """With an evidence corrected by more of the data, and by further `samples` of each run."""
         new = _new_parts(search)
-        factors = self.precise + [part.precise(s) for part, s in zip(new, samples, strict=True)]
-        # Points picked for the last posterior may leave a light event no support in part of this.
-        near = self.model.prior_map.values(search.proposal.draw(2 * CHUNK_DRAWS, search.rng))
-        for part in new:
-            part.pick_near(near)
-        search = Search(search.target, np.inf, search.rng, search.proposal).temper()
+        factors = self.precise + [part.enlarge(s) for part, s in zip(new, samples, strict=True)]
+        # Points picked for a posterior may leave an event no support just beyond it, where the
+        # further samples let it spread.
+        for _ in range(2):
+            near = self.model.prior_map.values(search.proposal.draw(2 * CHUNK_DRAWS, search.rng))
+            for part in new:
+                part.pick_near(near)
+            search = Search(search.target, np.inf, search.rng, search.proposal).temper()
         for _ in range(2):
             sampled = quick_sample(search, CLOSE_PICKS, CLOSE_ERROR)
             correction, error = self._correction(sampled, factors)
