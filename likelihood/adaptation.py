@@ -88,6 +88,10 @@ class Search:
         self.proposal = Proposal.fit(scores, blend, self.rng)
         self.typical = scores[self.rng.choice(len(scores), TYPICAL_DRAWS, p=weights)]
 
+    def learn(self, rounds: int = POOLED_ROUNDS) -> None:
+        """Move the proposal to the latest draws, whose large weights show what it has missed."""
+        self.refit(*pooled(self.rounds[-rounds:]), levelled=1)
+
     def refresh(self) -> None:
         """Pick the cheap likelihood's points anew, around the latest typical draws."""
         self.target.focus(self.values(self.typical[:PILOT_DRAWS]), self.rng)

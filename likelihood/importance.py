@@ -73,6 +73,7 @@ def quick_sample(search: Search, picks: int, tolerance: float) -> Sampled:
     sampled = _exact_phase(search, [search.draw(4 * picks)], picks // 3, picks)
     if sampled.log_evidence_error is not None and sampled.log_evidence_error <= tolerance:
         return sampled
+    search.learn()
     return importance_sample(search, picks // 2, quantile_target=np.inf)
 
 
@@ -98,9 +99,8 @@ def _cheap_phase(search: Search, wanted: int, quantile_target: float) -> list[Ro
                 min(len(scores) * np.clip(1.1 * shortfall - 1, 0.2, 2), limit - len(scores))
             )
             if shortfall > 3 and refits < MAX_REFITS:
-                # Large weights show what the proposal missed. The draws that taught it are
-                # dropped, since a proposal fitted to them would bias their weights.
-                search.refit(*pooled(search.rounds[-len(rounds) - 3 :]), levelled=1)
+                # The draws that teach the proposal are dropped, since it would bias their weights.
+                search.learn(len(rounds) + 3)
                 rounds, refits, count = [], refits + 1, len(rounds[0].scores)
 
 

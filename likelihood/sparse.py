@@ -154,6 +154,10 @@ class SparseTarget(Target):
             groups[-1][""] -= np.log(samples * np.take(chances, picked))
         return _points(groups, selection)
 
+    @property
+    def has_noisy_events(self) -> bool:
+        return any(rows[""].shape[1] >= 8 * self.first_samples for rows in self.groups)
+
     def noise(self, draws: Draws) -> np.ndarray:
         """Each event's mean of one over its effective number of samples."""
         points = _points(self.groups, self.selection.cheap)

@@ -25,7 +25,7 @@ from bhpop.studies.derived import Derived
 
 Data = tuple[Catalog, Injections]
 PILOT_DRAWS, OBSERVED_DRAWS = 64, 2000
-CLOSE_PICKS, CLOSE_ERROR = 384, 0.07
+CLOSE_PICKS, CLOSE_ERROR = 320, 0.07
 # Draws at a time, until the correction to ln(evidence) has this standard error.
 CORRECTING_DRAWS, CORRECTION_ERROR = 32, 0.045
 NOISE_DRAWS, EFFECTIVE_SAMPLES, MEAN_FACTOR, MAX_FACTOR = 16, 400, 4, 128
@@ -153,11 +153,13 @@ class Contender:
         factors = self.precise + [part.enlarge(s) for part, s in zip(new, samples, strict=True)]
         # Points picked for a posterior may leave an event no support just beyond it, where the
         # further samples let it spread.
-        for _ in range(2):
+        for _ in range(2 if any(part.has_noisy_events for part in new) else 1):
             near = self.model.prior_map.values(search.proposal.draw(2 * CHUNK_DRAWS, search.rng))
             for part in new:
                 part.pick_near(near)
             search = Search(search.target, np.inf, search.rng, search.proposal).temper()
+        search.draw(2 * CLOSE_PICKS)
+        search.learn()
         for _ in range(2):
             sampled = quick_sample(search, CLOSE_PICKS, CLOSE_ERROR)
             correction, error = self._correction(sampled, factors)
