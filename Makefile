@@ -32,7 +32,7 @@ validate: install .venv/pesummary/installed
 	PESUMMARY_PYTHON=$(abspath .venv/pesummary/bin/python) $(BIN)/pytest -m validate -s
 
 bench: install
-	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/speed.py $(OPTIONS)
 
 docs: install
 	$(BIN)/python docs/api.py > docs/api.md

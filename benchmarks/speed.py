@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
-from timing import HERE, cold_and_warm, header, row, run_command, run_task
+from timing import HERE, Timed, cold_and_warm, header, row, run_command, run_task
 
 import bhpop
 
@@ -48,6 +48,7 @@ def code(*words):
 
 
 def times(cold, warm):
+    warm = warm or Timed("", 0, {})
     calls = [run.reply.get("call", "") for run in (cold, warm)]
     return cold.seconds, warm.seconds, *calls, max(cold.gigabytes, warm.gigabytes)
 
@@ -120,20 +121,20 @@ def simulated(model, size, *flags):
 
 
 def mocks(options):
-    header("Model", "Events", "`simulate` (s)", "`fit`: " + TIMES[0], *TIMES[1:])
+    header(
+        "Model", "Events", "`simulate` (s)", "`fit`: " + TIMES[0], *TIMES[1:], "Rounding in ln L"
+    )
     for size in options.sizes:
         for model in MODELS if size <= 100 else options.large_models:
-            made = simulated(model, size, *LARGE.get(size, ()))
+            made = simulated(model, size, *(("--n-injections", 5_000_000) if size == 1000 else ()))
             runs = cold_and_warm(
                 "fit", "--model", model, *files(mock(OUT / "mock")), *into("fit", "--no-report")
             )
-            row(code(model), size, made.seconds, *times(*runs))
+            gap = ""
             if size == 1000:
-                gap = run_task("ours.py", "rounding", {"fit": OUT / "fit", "model": model}).reply
-                row(f"single against double precision: {gap['gap']:.4f} in ln L", *[""] * 7)
-
-
-LARGE = {1000: ("--n-injections", 5_000_000)}
+                run = run_task("ours.py", "rounding", {"fit": OUT / "fit", "model": model})
+                gap = f"{run.reply['gap']:.4f}"
+            row(code(model), size, made.seconds, *times(*runs), gap)
 
 
 def scaling(options):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 HERE = Path(__file__).resolve().parent
+LONG_SECONDS = 40
 
 
 class Timed(NamedTuple):
@@ -64,9 +65,13 @@ def run_command(*arguments, cache=None):
 
 
 def cold_and_warm(*arguments):
-    """A bhpop command with an empty compilation cache, and again with what that run left."""
+    """A bhpop command with an empty compilation cache, and again with what that run left.
+
+    Compiling is a small share of a long run, so that is not repeated.
+    """
     with tempfile.TemporaryDirectory() as cache:
-        return [run_command(*arguments, cache=cache) for _ in range(2)]
+        cold = run_command(*arguments, cache=cache)
+        return cold, run_command(*arguments, cache=cache) if cold.seconds < LONG_SECONDS else None
 
 
 def header(*titles):

@@ -9,6 +9,7 @@ from scipy.stats import kstest, norm
 
 import bhpop
 from bhpop.cli import main
+from bhpop.likelihood.sparse import SelectionPoints, SparseTarget, event_rows
 from bhpop.runtime.errors import FitError, MonteCarloError
 from bhpop.simulators.future import draw_arrivals
 from bhpop.simulators.plans import make_plan
@@ -88,6 +89,26 @@ def test_events_arrive_at_the_rate_that_simulate_expects():
     assert len(first.years) + len(last.years) == 2000 and first.years[-1] < 2 < last.years[0]
     assert abs(len(first.years) - 2 * yearly[0]) < 4 * (2 * yearly[0]) ** 0.5
     assert len(last.years) / (last.years[-1] - 2) == pytest.approx(yearly[1], rel=0.12)
+
+
+def test_further_samples_restore_an_event_that_an_edge_had_cut_off(mock):
+    likelihood = bhpop.Likelihood(mock.model, mock.events, mock.injections)
+    model, rng = likelihood.model, np.random.default_rng(0)
+    (run,) = draw_arrivals(model, {}, 30, make_plan("o3"), 20, rng)
+    rows = event_rows(model, *run.even_samples(np.full(20, 64)))
+    reach = np.where(np.isfinite(rows[""]), rows["log_mass_2"], -np.inf).max(axis=1)
+    beyond = model.complete({"m_min": 1.001 * np.exp(reach.min())})
+    (selection,) = SelectionPoints.of(likelihood, beyond, None, [20], rng)
+    target = SparseTarget(model, rows, selection, beyond, rng)
+    assert (
+        target.full(beyond).log_likelihood == -np.inf and target.noise(beyond)[reach.argmin()] == 1
+    )
+    precise = target.enlarge(run.even_samples(np.where(target.noise(beyond) > 0.1, 16384, 1024)))
+    target.pick_near(beyond)
+    assert -np.inf < precise(beyond).log_likelihood[0]
+    assert target.full(beyond).log_likelihood == pytest.approx(
+        precise(beyond).log_likelihood, abs=0.3
+    )
 
 
 def test_a_small_recovery_is_calibrated_and_narrows_with_size(tmp_path):
