@@ -165,7 +165,7 @@ def commands(options):
     spins = ["--spin-events", options.data / "gwtc3/o3_with_spins"]
     header("Command", *TIMES)
     for title, more in {
-        "fit --help": None,
+        "models": None,
         "models --model progenitor --verify": None,
         "simulate --model progenitor --n-events 100": [],
         "export": o3,
