@@ -110,7 +110,7 @@ def _forecast(parser: Parser) -> None:
     add("--against", type=Path, metavar="FIT_DIR", help="a rival fit of the same data")
     add("--against-model", metavar="MODEL", help="a rival model, or the file of a rival fit's own")
     values_option(
-        parser, "--against-fix", "hold this constant in the rival model, or in the true one"
+        parser, "--against-fix", "fix this in the rival: --against-model, or a copy of the truth"
     )
     values_option(parser, "--against-set", "a true value under the rival, with no events")
     add(

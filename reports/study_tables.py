@@ -155,9 +155,11 @@ def forecast_answer(summary: Summary) -> str:
         else "the 90% interval of its growth excludes zero"
     )
     half, most = (_reach(goal, summary["sizes"][-1]) for goal in test["reach"].values())
+    error = max(row["error"] for row in test["by_size"].values())
     return (
-        f"If {first['label']} is true, and new events come from {_plan(summary)}, the chance that "
-        f"{aim} reaches 50%: {half}; 90%: {most}. {_failures(summary)}"
+        f"If {first['label']} is true, and new events come from {_plan(summary)}, what is the "
+        f"chance that {aim}? 50%: {half}. 90%: {most}. These chances are uncertain by up to "
+        f"±{error:.2f}, which more catalogs would reduce. {_failures(summary)}"
     )
 
 

@@ -52,9 +52,8 @@ def _statistics(analyses: Sequence[Analysis], features: np.ndarray) -> dict[str,
         statistics["log_bayes_factor"] = analyses[0].log_evidence - analyses[1].log_evidence
     for growth in [analysis.growth for analysis in analyses if analysis.growth is not None][:1]:
         # The small second term orders the catalogs in which every draw has the same sign.
-        statistics["growth_credibility"] = float(
-            np.mean(growth > 0) + 1e-7 * growth.mean() / growth.std()
-        )
+        order = 0.5 + np.arctan(growth.mean() / growth.std()) / np.pi
+        statistics["growth_credibility"] = float((1 - 1e-6) * np.mean(growth > 0) + 1e-6 * order)
     return statistics | catalog_statistics(*point_estimates(features))
 
 
@@ -129,7 +128,7 @@ class ForecastJob:
                 {
                     "years": years[size - self.n_observed - 1],
                     "statistics": _statistics(analyses, features[:size]),
-                    "evolves": analyses[side].growth is not None,
+                    "can_evolve": analyses[side].growth is not None,
                     "width_90": {name: q["q95"] - q["q05"] for name, q in quantiles.items()},
                 }
             )

@@ -112,7 +112,7 @@ def test_thresholds_hold_on_fresh_catalogs(rivals):
 
 def test_evolution_alone_is_forecast(rivals):
     pair = f"--truth {RUNS}/evolving-broken-power-law --against-fix b_1=0"
-    summary = run(f"forecast {pair} --detector gwtc2 --sizes 44,100,200,400 --catalogs 20", "b_1")
+    summary = run(f"forecast {pair} --detector gwtc2 --sizes 44,100,200,400 --catalogs 40", "b_1")
     widths = summary["hypotheses"][0]["width_90"]["b_1"]
     assert widths["400"]["median"] < widths["100"]["median"] and summary["failed"] < 3
 
