@@ -20,6 +20,8 @@ REAL = {
     59: (["gwtc3/o3"], "gwtc3/injections_o3.h5"),
     44: (["gwtc2/events"], "gwtc2/injections.h5"),
 }
+# The other built-in models are Fishbach et al.'s, of GWTC-2.
+OWN_CATALOGS = {"power-law-peak": 69, "progenitor": 59, "evolving-progenitor": 59}
 # Where the two likelihoods are compared. The peer's default grid alone errs by up to 0.09.
 POINTS, LOG_L_LIMIT = [{}, {"alpha": 3.0}, {"lamb": 1.0, "beta": 0.5}, {"mpp": 31.0}], 0.15
 QUANTILE_LIMIT = 0.08
@@ -89,9 +91,9 @@ def fits(options):
         our_fit(HERE / "power_law.py", 69, peer, *flags)
     peer = peer_fit("power-law-peak")
     for model in MODELS:
-        size = 69 if model == "power-law-peak" else 44 if model in BUILT_IN[2:] else 59
+        size = OWN_CATALOGS.get(model, 44 if model in BUILT_IN else 59)
         our_fit(model, size, peer)
-        if model in ("power-law-peak", "progenitor", "evolving-progenitor"):
+        if model in OWN_CATALOGS:
             our_fit(model, size, peer, "--no-report")
 
 

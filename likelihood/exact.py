@@ -12,7 +12,7 @@ from bhpop.catalogs.events import Catalog, require_read
 from bhpop.catalogs.injections import Injections
 from bhpop.likelihood.gradient import Stack, stacked, value_and_gradient
 from bhpop.likelihood.points import BLOCK_WIDTH, Points, pack, prepare, tile_points
-from bhpop.likelihood.sums import EMPTY, combine, sums_of_draws
+from bhpop.likelihood.sums import EMPTY, combine, into_shares, sums_of_draws
 from bhpop.populations.model import Model
 from bhpop.populations.parts import Draws, draw_count
 from bhpop.populations.population import CHUNK_DRAWS, Population
@@ -81,15 +81,6 @@ class Evaluator:
         )
 
 
-def _normalise(log_densities: np.ndarray, log_weight: np.ndarray, rows: slice) -> None:
-    """Turn one sum's columns into shares, in place."""
-    own = log_densities[:, rows]
-    own += log_weight[rows]
-    own -= own.max(axis=1, keepdims=True, initial=EMPTY)
-    np.exp(own, out=own)
-    own *= 1 / np.maximum(own.sum(axis=1, keepdims=True), 1)
-
-
 class Likelihood:
     """The exact likelihood of `events` under `model`, with the selection of `injections`.
 
@@ -121,12 +112,16 @@ class Likelihood:
     def shares(self, draws: Draws, population: Population) -> Iterator[np.ndarray]:
         """Each point's share of its sum, as (draws, points), for a few draws at a time."""
         points = self.points
+
+        def normalise(terms: np.ndarray, rows: slice) -> None:
+            into_shares(terms[:, rows], points.log_weight[rows])
+
         for start in range(0, draw_count(draws), CHUNK_DRAWS):
             some = {name: column[start : start + CHUNK_DRAWS] for name, column in draws.items()}
             terms = population.tabulate(points.columns, some)
             if not terms.max() < np.inf:
                 explain_invalid(self.model.name, population, points.columns, some)
-            threaded(partial(_normalise, terms, points.log_weight), points.rows)
+            threaded(partial(normalise, terms), points.rows)
             yield terms
 
     def evaluate(self, values: Mapping[str, Any]) -> Evaluation:

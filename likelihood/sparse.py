@@ -9,7 +9,7 @@ from bhpop.catalogs.samples import CACHED_ROWS, Samples
 from bhpop.likelihood.exact import Evaluator, Likelihood
 from bhpop.likelihood.points import Points, terms
 from bhpop.likelihood.subset import PER_EVENT, Subsets
-from bhpop.likelihood.sums import EMPTY
+from bhpop.likelihood.sums import into_shares
 from bhpop.likelihood.target import Target
 from bhpop.likelihood.tuning import tuned
 from bhpop.populations.model import Model
@@ -84,15 +84,15 @@ def event_rows(model: Model, samples: Samples) -> Rows:
     parts, step = [], max(CACHED_ROWS // samples.log_prior.shape[1], 1)
     for start in range(0, len(samples), step):
         columns, log_weight, inside = terms(model, samples[start : start + step], "an event")
-        spare = np.argmax(inside)
-        rows = {
-            name: np.where(inside, column, column.flat[spare])
-            for name, column in columns.items()
-            if name in model.population.inputs
-        }
-        rows[""] = np.where(inside, log_weight, -np.inf)
-        parts.append({name: column.astype(np.float32) for name, column in rows.items()})
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        columns = {name: c for name, c in columns.items() if name in model.population.inputs}
+        columns[""] = np.where(inside, log_weight, -np.inf)
+        parts.append({name: column.astype(np.float32) for name, column in columns.items()})
+    rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    # A density need not be valid beyond the limits, so those samples move to one within them.
+    beyond = np.isneginf(rows[""])
+    for name in rows.keys() - {""}:
+        np.copyto(rows[name], rows[name].flat[np.argmin(beyond)], where=beyond)
+    return rows
 
 
 def _points(groups: Sequence[Rows], selection: Points) -> Points:
@@ -135,10 +135,7 @@ class SparseTarget(Target):
     def _chances(self, rows: Rows, draws: Draws) -> np.ndarray:
         flat = {name: column.ravel() for name, column in rows.items()}
         shares = self.population.coarse().tabulate(flat, draws).reshape(-1, *rows[""].shape)
-        shares += rows[""]
-        shares -= shares.max(axis=2, keepdims=True).clip(min=EMPTY)
-        np.exp(shares, out=shares)
-        shares /= shares.sum(axis=2, keepdims=True).clip(min=1)
+        into_shares(shares, rows[""])
         importance = np.sqrt(np.einsum("des,des->es", shares, shares)).astype(float)
         importance += UNIFORM_SHARE / rows[""].shape[1] * np.isfinite(rows[""]) + 1e-30
         return np.asarray(importance / importance.sum(axis=1, keepdims=True))

@@ -60,6 +60,14 @@ def sums_of_draws(density: Staged, tiles: list[Tile], layout: Layout, draws: Dra
     return Sums(*(np.concatenate(part, dtype=float) for part in zip(*parts, strict=True)))
 
 
+def into_shares(log_densities: np.ndarray, log_weight: np.ndarray) -> None:
+    """Overwrite each term with its share of the sum over the last axis."""
+    log_densities += log_weight
+    log_densities -= log_densities.max(axis=-1, keepdims=True, initial=EMPTY)
+    terms = np.exp(log_densities, out=log_densities)
+    terms *= 1 / np.maximum(terms.sum(axis=-1, keepdims=True), 1)
+
+
 def _by_owner(ufunc: Any, blocks: Array, layout: Layout) -> Array:
     if namespace(blocks) is np:
         return ufunc.reduceat(blocks, layout.starts, axis=-1)

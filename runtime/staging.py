@@ -7,6 +7,7 @@ time to compile, and one compilation of it serves data of every size.
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -56,11 +57,8 @@ class Staged:
         )
         self._first, self._second = _split(traced, len(self.columns))
         self._prepare_batch = kernel(
-            lambda table, count: over_some_draws(self._first_of_row, table, 0, count, BATCH_DRAWS)
+            partial(over_some_draws, lambda row: self._first(*row), start=0, room=BATCH_DRAWS)
         )
-
-    def _first_of_row(self, row: Any) -> list[Any]:
-        return self._first(*row)
 
     def prepare(self, values: Named) -> list[Any]:
         dtype = float_type(self.precision)
@@ -85,7 +83,7 @@ class Staged:
 
         def batch(rows: slice) -> Result:
             length = rows.stop - rows.start
-            first = self._prepare_batch(padded_slice(table, rows.start, BATCH_DRAWS), length)
+            first = self._prepare_batch(padded_slice(table, rows.start, BATCH_DRAWS), count=length)
             return function(rows, Prepared(first, length))
 
         return threaded(batch, shares_of(count, BATCH_DRAWS), self.precision)

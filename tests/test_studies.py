@@ -8,6 +8,7 @@ import pytest
 from scipy.stats import kstest, norm
 
 import bhpop
+from bhpop.catalogs.samples import CACHED_ROWS, Samples
 from bhpop.cli import main
 from bhpop.likelihood.sparse import SelectionPoints, SparseTarget, event_rows
 from bhpop.runtime.errors import FitError, MonteCarloError
@@ -109,6 +110,14 @@ def test_further_samples_restore_an_event_that_an_edge_had_cut_off(mock):
     assert target.full(beyond).log_likelihood == pytest.approx(
         precise(beyond).log_likelihood, abs=0.3
     )
+
+
+def test_an_event_wholly_beyond_the_limits_gives_the_density_only_valid_points():
+    masses = np.repeat([[500.0], [30.0]], CACHED_ROWS, axis=1)
+    samples = Samples(masses, masses / 2, np.full_like(masses, 500), np.zeros_like(masses))
+    rows = event_rows(MODEL, samples)
+    assert np.isneginf(rows[""][0]).all() and np.isfinite(rows[""][1]).all()
+    assert rows["log_mass_1"].max() < np.log(30)
 
 
 def test_a_small_recovery_is_calibrated_and_narrows_with_size(tmp_path):
