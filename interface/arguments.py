@@ -198,7 +198,9 @@ def _compare(parser: Parser) -> None:
 
 
 def _models(parser: Parser) -> None:
-    parser.add_argument("--verify", action="store_true", help="run the model checks on --model")
+    add = parser.add_argument
+    add("model", nargs="?", default=argparse.SUPPRESS, help="as --model (default: all)")
+    add("--verify", action="store_true", help="run the model checks on it")
     model_options(parser, name_required=False)
 
 
@@ -269,7 +271,7 @@ _COMMANDS: dict[str, tuple[Callable[[Parser], None], str, str]] = {
         "--events release/ --select gwtc3 --injections mixture.hdf5 --out gwtc3",
     ),
     "compare": (_compare, "Bayes factors between fits", "runs/a runs/b --out runs/comparison"),
-    "models": (_models, "list models, parameters, units and priors", "--model mine.py --verify"),
+    "models": (_models, "list models, parameters, units and priors", "mine.py --verify"),
     "demo": (_demo, "infer one mock catalog by both routes", "--out runs/demo"),
 }
 

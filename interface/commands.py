@@ -203,9 +203,9 @@ def _demo(options: Namespace) -> "Result":
 
 
 def list_models(options: Namespace) -> None:
-    if options.verify and not options.model:
-        raise InputError("--verify needs --model")
-    chosen = [_model(options)] if options.model else []
+    chosen = [model] if (model := _model_if_given(options)) else []
+    if options.verify and not chosen:
+        raise InputError("--verify needs a model")
     print(*bhpop.models(*chosen), sep="\n\n")
     if options.verify:
         for check, finding in bhpop.verify_model(chosen[0]).items():

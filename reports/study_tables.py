@@ -190,6 +190,11 @@ def power_table(summary: Summary) -> TextTable:
     return TextTable(header, rows, note)
 
 
+def _statistic(value: float) -> str:
+    """A credibility may lie so near 1 that three digits would make it unreachable."""
+    return f"1 − {1 - value:.2g}" if 0.9995 <= value < 1 else f"{value:.3g}"
+
+
 def threshold_table(summary: Summary) -> TextTable:
     observed = summary["observed"] or {}
     rows = [
@@ -197,7 +202,7 @@ def threshold_table(summary: Summary) -> TextTable:
             outlook["label"],
             STATISTICS[name],
             *[_cell(observed, name, ".3g")][: bool(observed)],
-            *(f"{test['side']} {row['threshold']:.3g}" for row in test["by_size"].values()),
+            *(f"{test['side']} {_statistic(row['threshold'])}" for row in test["by_size"].values()),
         ]
         for outlook in summary["hypotheses"]
         for name, test in outlook["tests"].items()

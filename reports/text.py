@@ -26,7 +26,8 @@ class TextTable:
 
     def _repr_html_(self) -> str:
         def row(tag: str, cells: Sequence[str]) -> str:
-            return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+            texts = (escape(cell).replace(" ± ", "&nbsp;±&nbsp;") for cell in cells)
+            return "<tr>" + "".join(f"<{tag}>{text}</{tag}>" for text in texts) + "</tr>"
 
         body = row("th", self.header) + "".join(row("td", cells) for cells in self.rows)
         return f"<table>{body}</table>" + (f"<p>{escape(self.note)}</p>" if self.note else "")

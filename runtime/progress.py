@@ -1,11 +1,14 @@
-"""Progress bars, shown on a terminal only."""
+"""Progress bars, with the time left."""
 
+import sys
 import threading
 from collections.abc import Iterable
 from typing import Any
 
 from tqdm import tqdm
 
+# A log or a notebook keeps every update, so it gets few, and none from a short job.
+LOG_SECONDS = 20
 _QUIET = threading.Event()
 
 
@@ -23,6 +26,15 @@ def progress_bar(
 ) -> tqdm:
     # The tasks of a study run on other threads, where their own bars would bury the study's.
     hidden = _QUIET.is_set() or threading.current_thread() is not threading.main_thread()
+    delay, pause = (1, 0.1) if sys.stderr.isatty() else (LOG_SECONDS, LOG_SECONDS)
     return tqdm(
-        items, description, total, unit=f" {unit}", disable=hidden or None, leave=False, delay=1
+        items,
+        description,
+        total,
+        leave=False,
+        unit=f" {unit}",
+        disable=hidden,
+        delay=delay,
+        mininterval=pause,
+        miniters=0,
     )

@@ -1,15 +1,22 @@
 """The commands, as users type them."""
 
 import json
+import re
 import shlex
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import h5py
 import pytest
 
+import bhpop
+from bhpop.arguments import build_parser
 from bhpop.cli import main
+from bhpop.runtime import progress
 
+ROOT = Path(__file__).resolve().parents[1]
 DATA = "--events mock/events.h5 --injections mock/injections.h5"
 
 
@@ -135,6 +142,32 @@ def test_models_lists_parameters_units_and_priors(capsys):
     assert main(["models"]) == 0
     (line, _) = (row for row in capsys.readouterr().out.splitlines() if row.startswith("m_tr "))
     assert "M☉" in line and "TruncatedNormal(35, 5, low=20, high=50)" in line
+
+
+def test_models_takes_one_name_with_or_without_its_option(capsys):
+    assert main(["models", "--model", "truncated"]) == 0
+    expected = capsys.readouterr().out
+    assert main(["models", "truncated"]) == 0
+    assert capsys.readouterr().out == expected and "m_tr " not in expected
+    assert main(["models", "--fix", "kappa=1"]) == 2
+
+
+def test_every_command_in_the_docs_parses():
+    pages = "".join(p.read_text() for p in [ROOT / "README.md", *ROOT.glob("docs/*.md")])
+    commands = re.findall(r"^bhpop (\w+ [^`\n]+)$", pages.replace("\\\n", ""), re.M)
+    assert len(commands) > 20
+    for command in commands:
+        assert build_parser().parse_args(shlex.split(command)).command == command.split()[0]
+
+
+@pytest.mark.parametrize("shown", [True, False])
+def test_a_log_gets_the_time_left_unless_quiet(shown, monkeypatch, capsys):
+    monkeypatch.setattr(progress, "LOG_SECONDS", 0.01)
+    bhpop.show_progress(shown)
+    for _ in progress.progress_bar("Catalogs", 2, "catalogs", range(2)):
+        time.sleep(0.02)
+    bhpop.show_progress()
+    assert bool(re.search(r"1/2 \[\d+:\d+<\d+:\d+", capsys.readouterr().err)) == shown
 
 
 def test_calibrate_writes_a_detector_that_simulate_uses(data, tmp_path, monkeypatch):
