@@ -7,5 +7,15 @@ from bhpop.simulators.resampling import each_population_weight
 REFERENCED = [name for name in BUILT_IN if name != "linear-truncated"]
 
 
+def assert_plots(result, *others):
+    """Each `plot_*` method but `others` gives a figure with data."""
+    names = {name for name in dir(result) if name.startswith("plot_")} - set(others)
+    assert names
+    for name in names:
+        figure = getattr(result, name)()
+        figure.draw_without_rendering()
+        assert any(axes.has_data() for axes in figure.axes), name
+
+
 def log_population_weights(model, draws, samples, place):
     return np.array(list(each_population_weight(model, draws, samples, place)))

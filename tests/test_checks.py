@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import log_population_weights
+from helpers import assert_plots, log_population_weights
 
 import bhpop
 from bhpop.cli import main
@@ -19,7 +19,9 @@ def fit(mock):
 
 
 def test_the_true_model_passes_and_a_wrong_one_is_exposed(fit, mock):
-    assert not any(row["extreme"] for row in bhpop.check(fit).info["predictive"].values())
+    check = bhpop.check(fit)
+    assert not any(row["extreme"] for row in check.info["predictive"].values())
+    assert_plots(check)
     wrong = bhpop.fit(MODEL.with_priors(alpha_1=0.5, m_break=55), mock.events, mock.injections)
     assert bhpop.check(wrong).info["predictive"]["mean m₁ at low z"]["p_value"] > 0.99
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import planted_faults
 import pytest
+from helpers import assert_plots
 
 import bhpop
 from bhpop.catalogs.events import Catalog
@@ -238,6 +239,7 @@ def test_a_crosscheck_passes_a_right_likelihood_and_fails_a_wrong_one(trained, t
         and right.info["by_size"]["30"]["classifier_accuracy"] < 0.62
     )
     assert 0.8 < right.info["network_coverage"]["30"]["parameters"]["kappa"]["coverage_90"] < 0.98
+    assert_plots(right)
     assert "ranks.png" in {path.name for path in right.save(tmp_path / "out").iterdir()}
     wrong = bhpop.crosscheck(
         trained, likelihood=planted_faults.no_selection, coverage_catalogs=0, **options

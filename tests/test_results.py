@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import log_population_weights
+from helpers import assert_plots, log_population_weights
 from scipy import stats
 
 import bhpop
@@ -66,6 +66,14 @@ def test_growth_from_the_percentile_agrees_with_the_models_own_measure(fit):
     assert fit.growth_credibility() == own
     generic = Derived(replace(fit.model, growth=None), fit.posterior).growth_credibility()
     assert generic == pytest.approx(own, abs=0.06)
+
+
+def test_every_plot_of_a_fit_draws_or_says_why_not(fit):
+    assert_plots(fit, "plot_remnant_map", "plot_progenitor_function")
+    assert_plots(bhpop.compare(fit, fit))
+    for plot in (fit.plot_remnant_map, fit.plot_progenitor_function):
+        with pytest.raises(bhpop.BhpopError, match="no progenitors"):
+            plot()
 
 
 def test_reweighted_events_match_direct_weights(fit, mock):

@@ -5,6 +5,7 @@ import json
 import jax
 import numpy as np
 import pytest
+from helpers import assert_plots
 from scipy.stats import kstest, norm
 
 import bhpop
@@ -211,6 +212,7 @@ def test_a_forecast_from_values_finds_strong_evolution(tmp_path):
     shares = study.info["hypotheses"][0]["zero_growth_excluded"]["by_size"]
     assert shares["5"]["power"] < shares["80"]["power"] == 1
     assert (study.save(tmp_path / "out") / "power.png").exists()
+    assert_plots(study)
     records = json.loads((tmp_path / "out/catalogs.json").read_text())["catalogs"]
     credible = [r["sizes"][1]["statistics"]["growth_credibility"] for r in records]
     assert 0.99 < max(credible) < 1 and len(set(credible)) == 6 and "uncertain by" in repr(study)
