@@ -12,7 +12,7 @@ from bhpop.reports.text import TextTable
 from bhpop.result import Study, late_report
 from bhpop.runtime.errors import require_count
 from bhpop.runtime.journal import open_journal
-from bhpop.runtime.runner import MAX_CATALOGS, run_catalogs
+from bhpop.runtime.runner import MAX_CATALOGS, Scheduler, run_catalogs
 from bhpop.runtime.user_code import load_function
 from bhpop.simulators.plans import make_plan
 from bhpop.studies.crosscheck import (
@@ -56,7 +56,7 @@ def crosscheck(
     coverage_catalogs: int = 1000,
     seed: int = 0,
     work_folder: str | Path | None = None,
-    scheduler: str | None = None,
+    scheduler: Scheduler = None,
 ) -> Crosscheck:
     """Infer `catalogs` mock catalogs of each size by both routes, and judge each route.
 
@@ -66,7 +66,7 @@ def crosscheck(
             a function from columns of parameter values to ln L. Or "file.py:name" for one.
         coverage_catalogs: Test the network alone on this many more catalogs of each size.
         work_folder: Keep finished catalogs here, and resume from them.
-        scheduler: The address of a Dask scheduler to run on.
+        scheduler: A Dask cluster, or the address of its scheduler, to run on.
     """
     sizes = checked_sizes(n_events, catalogs)
     require_count("the number of coverage catalogs", coverage_catalogs, 0, MAX_CATALOGS)

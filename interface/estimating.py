@@ -16,6 +16,7 @@ from bhpop.reports.text import TextTable
 from bhpop.result import Result, late_report
 from bhpop.runtime.compute import random_generator
 from bhpop.runtime.errors import InputError
+from bhpop.runtime.runner import Scheduler
 from bhpop.sbi_runs.estimator import SHIPPED_FOLDER, Estimator
 from bhpop.sbi_runs.summaries import summarise_events
 from bhpop.sbi_runs.training import train_estimator
@@ -56,7 +57,7 @@ def train(
     catalogs: int | None = None,
     seed: int = 0,
     work_folder: str | Path | None = None,
-    scheduler: str | None = None,
+    scheduler: Scheduler = None,
 ) -> Training:
     """Train one neural posterior for all catalogs of `min_events` to `max_events`.
 
@@ -64,7 +65,7 @@ def train(
         minutes: The time budget, of which at most a quarter goes to simulating.
         catalogs: Simulate no more than this many; by default, up to 4 GB of them.
         work_folder: Keep simulations and checkpoints here, and resume from them.
-        scheduler: The address of a Dask scheduler to simulate on.
+        scheduler: A Dask cluster, or the address of its scheduler, to simulate on.
     """
     chosen, span = (registry.model(model), find_detector(detector)), (min_events, max_events)
     trained = train_estimator(*chosen, span, minutes, catalogs, seed, work_folder, scheduler)

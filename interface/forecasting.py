@@ -19,7 +19,7 @@ from bhpop.reports.text import TextTable
 from bhpop.result import Study, late_report
 from bhpop.runtime.errors import InputError, require_count, require_positive
 from bhpop.runtime.journal import open_journal
-from bhpop.runtime.runner import run_catalogs
+from bhpop.runtime.runner import Scheduler, run_catalogs
 from bhpop.simulators.observing import within_reach
 from bhpop.simulators.plans import PlanChoice, Run, make_plan, plan_identity
 from bhpop.studies.contenders import Data, Hypothesis
@@ -75,7 +75,7 @@ def forecast(
     verify: int = 0,
     seed: int = 0,
     work_folder: str | Path | None = None,
-    scheduler: str | None = None,
+    scheduler: Scheduler = None,
 ) -> Forecast:
     """The chance of telling `truth` from `against`, and the precision, at each catalog size.
 
@@ -94,7 +94,7 @@ def forecast(
         injections: Likewise.
         verify: Also fit this many catalogs in full, to check the quick fits.
         work_folder: Keep finished catalogs here, and resume from them.
-        scheduler: The address of a Dask scheduler to run on.
+        scheduler: A Dask cluster, or the address of its scheduler, to run on.
     """
     sizes, plan = checked_sizes(sizes, catalogs), make_plan(detector)
     require_count("the largest catalog size", sizes[-1], 2, MAX_FORECAST_EVENTS)

@@ -14,7 +14,7 @@ from bhpop.reports.text import TextTable
 from bhpop.result import Study, late_report
 from bhpop.runtime.errors import InputError, require_count, unknown
 from bhpop.runtime.journal import open_journal
-from bhpop.runtime.runner import run_catalogs
+from bhpop.runtime.runner import Scheduler, run_catalogs
 from bhpop.simulators.observing import within_reach
 from bhpop.simulators.plans import PlanChoice, make_plan
 from bhpop.studies.mock_fits import MockSeries, checked_sizes
@@ -57,7 +57,7 @@ def recover(
     network: "EstimatorChoice | None" = None,
     seed: int = 0,
     work_folder: str | Path | None = None,
-    scheduler: str | None = None,
+    scheduler: Scheduler = None,
 ) -> Recovery:
     """Fit `model` to `catalogs` mock catalogs of each size, and compare with their truths.
 
@@ -67,7 +67,7 @@ def recover(
         simulated_model: The model to simulate, if not the fitted one or that of `truth`.
         route: "exact", or "neural" for the uncorrected draws of `network` or the shipped one.
         work_folder: Keep finished catalogs here, and resume from them.
-        scheduler: The address of a Dask scheduler to run on.
+        scheduler: A Dask cluster, or the address of its scheduler, to run on.
     """
     if route not in ROUTES:
         raise unknown("route", route, ROUTES)

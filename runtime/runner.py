@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from itertools import islice
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import cloudpickle
 import numpy as np
@@ -19,6 +19,11 @@ from bhpop.runtime.errors import BhpopError, InputError, require_count
 from bhpop.runtime.journal import Journal
 from bhpop.runtime.progress import progress_bar
 
+if TYPE_CHECKING:
+    from distributed.deploy import Cluster
+
+# A cluster brings its TLS credentials, which an address cannot.
+Scheduler: TypeAlias = "Cluster | str | None"
 Outcome = TypeVar("Outcome")
 MAX_CATALOGS = 100_000
 # Beyond this many tasks, each spreads its own kernels over the cores, which takes less memory.
@@ -65,7 +70,7 @@ def _packed(job: Callable[[int], Any]) -> bytes:
 
 
 @contextmanager
-def _client(scheduler: str | None) -> Iterator[Any]:
+def _client(scheduler: Scheduler) -> Iterator[Any]:
     import distributed
 
     with ExitStack() as stack:
@@ -90,7 +95,7 @@ def _client(scheduler: str | None) -> Iterator[Any]:
 
 
 def run_tasks(
-    job: Callable[[int], Outcome], numbers: Iterable[int], scheduler: str | None = None
+    job: Callable[[int], Outcome], numbers: Iterable[int], scheduler: Scheduler = None
 ) -> Iterator[tuple[int, Outcome]]:
     """Yield (number, job(number)) as each ends. `numbers` is drawn on only as workers free up."""
     import distributed
@@ -122,7 +127,7 @@ def run_tasks(
 
 
 def run_catalogs(
-    job: Callable[[int], dict[str, Any]], count: int, journal: Journal, scheduler: str | None
+    job: Callable[[int], dict[str, Any]], count: int, journal: Journal, scheduler: Scheduler
 ) -> list[dict[str, Any]]:
     """job(0) to job(count − 1), each saved as it ends, and skipped if the journal has it."""
     names = [f"catalog-{number}.json" for number in range(count)]

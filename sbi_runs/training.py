@@ -18,7 +18,7 @@ from bhpop.populations.validation import check_model
 from bhpop.runtime.errors import FitError, InputError, ModelError, require_count, require_positive
 from bhpop.runtime.journal import Journal, open_journal
 from bhpop.runtime.progress import progress_bar
-from bhpop.runtime.runner import run_tasks, task_generator
+from bhpop.runtime.runner import Scheduler, run_tasks, task_generator
 from bhpop.sbi_runs.bank import SHARD, Bank, ShardJob
 from bhpop.sbi_runs.estimator import Estimator
 from bhpop.sbi_runs.familiarity import Familiarity
@@ -58,7 +58,7 @@ def train_estimator(
     catalogs: int | None,
     seed: int,
     folder: str | Path | None = None,
-    scheduler: str | None = None,
+    scheduler: Scheduler = None,
 ) -> Estimator:
     _check_request(model, event_range, minutes, catalogs)
     model = within_reach(model, [detector])
@@ -122,7 +122,7 @@ def _simulate(
     progress: Progress,
     seconds: float,
     catalogs: int | None,
-    scheduler: str | None,
+    scheduler: Scheduler,
 ) -> None:
     most = max(int(MAX_BANK_BYTES // bank.shard_bytes(job.n_events)), MIN_SHARDS)
     wanted, done = math.ceil(catalogs / SHARD) if catalogs else most, set(bank.numbers())

@@ -8,6 +8,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
+import distributed
 import psutil
 import pytest
 
@@ -93,6 +94,14 @@ def test_ctrl_c_is_clean_and_keeps_finished_catalogs(tmp_path):
     assert set(listening) <= {"127.0.0.1"}
     assert (process.returncode, message) == (130, "bhpop: interrupted; the same command resumes\n")
     assert [path.name for path in tmp_path.iterdir()] == ["out.unfinished"]
+
+
+def test_tasks_run_on_a_cluster_that_is_passed_whole():
+    quiet = {"dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=1, processes=False, **quiet) as cluster:
+        for _ in range(2):
+            used = dict(run_tasks(lambda _: distributed.get_worker().address, range(3), cluster))
+            assert used == dict.fromkeys(range(3), cluster.workers[0].address)
 
 
 def test_a_tasks_own_error_reaches_the_user_as_it_is():
