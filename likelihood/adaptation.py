@@ -11,7 +11,7 @@ from bhpop.likelihood.target import Target
 from bhpop.runtime.errors import FitError
 from bhpop.runtime.progress import progress_bar
 
-MAX_ROUNDS = 80
+MAX_ROUNDS, MAX_MENDINGS = 80, 3
 POOLED_ROUNDS = 4
 PILOT_DRAWS, TYPICAL_DRAWS = 16, 512
 HOT_POWER, HOT_SHARE = 0.55, 0.35
@@ -70,10 +70,12 @@ class Search:
     def calls(self) -> int:
         return sum(len(past.scores) for past in self.rounds)
 
+    def _evaluated(self, proposal: Distribution, scores: np.ndarray) -> Round:
+        evaluation = self.target.cheap(self.values(scores))
+        return Round(proposal, scores, cut(evaluation, self.max_variance))
+
     def draw(self, count: int) -> Round:
-        scores = self.proposal.draw(count, self.rng)
-        log_likelihood = cut(self.target.cheap(self.values(scores)), self.max_variance)
-        self.rounds.append(Round(self.proposal, scores, log_likelihood))
+        self.rounds.append(self._evaluated(self.proposal, self.proposal.draw(count, self.rng)))
         return self.rounds[-1]
 
     def refit(
@@ -95,6 +97,17 @@ class Search:
     def refresh(self) -> None:
         """Pick the cheap likelihood's points anew, around the latest typical draws."""
         self.target.focus(self.values(self.typical[:PILOT_DRAWS]), self.rng)
+
+    def mend(self) -> None:
+        """Mend the cheap likelihood, and follow the posterior into any tail that it had cut off."""
+        for _ in range(MAX_MENDINGS):
+            if not self.target.mend(self.values(self.typical[:TYPICAL_DRAWS]), self.rng):
+                return
+            if latest := self.rounds[-POOLED_ROUNDS:]:
+                self.rounds[-POOLED_ROUNDS:] = [
+                    self._evaluated(past.proposal, past.scores) for past in latest
+                ]
+                self.learn()
 
     def _bridge(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The latest draws, as `pooled` gives them but with `start` in the place of the prior."""

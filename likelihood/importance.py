@@ -53,6 +53,7 @@ def importance_sample(
 ) -> Sampled:
     best = 0.0
     for _ in range(MAX_ATTEMPTS):
+        search.mend()
         rounds = _cheap_phase(search, effective_draws, quantile_target)
         sampled = _exact_phase(search, rounds, effective_draws, int(1.08 * effective_draws))
         if sampled.ess >= effective_draws:

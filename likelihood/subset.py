@@ -34,11 +34,16 @@ class Subsets:
     def grow(self) -> None:
         self.quotas = 4 * self.quotas
 
-    def around(self, draws: Draws, rng: np.random.Generator) -> Evaluator:
-        """A cheap likelihood that is accurate near `draws`."""
-        likelihood, subset = self.likelihood, self.pick(self.importance(draws), self.quotas, rng)
-        coarse = likelihood.full.population.coarse()
+    def evaluator(self, subset: Points) -> Evaluator:
+        likelihood, coarse = self.likelihood, self.likelihood.full.population.coarse()
         return Evaluator(likelihood.model, coarse, subset, likelihood.precision, PER_EVENT)
+
+    def picking_variance(self, subset: Points, draws: Draws) -> np.ndarray:
+        """The relative variance that `subset` adds to each event's term, as (draws, events)."""
+        assert subset.inclusion is not None
+        # The evaluator weights the squares by `inclusion`; here, by the chance of being left out.
+        left_out = replace(subset, inclusion=1 - subset.inclusion + 1e-9)
+        return np.asarray(1 / self.evaluator(left_out)(draws).effective_samples)
 
     def importance(self, draws: Draws) -> np.ndarray:
         """Each point's root-sum-square share of its sum."""

@@ -11,10 +11,13 @@ from bhpop.likelihood.exact import Evaluation, Likelihood
 from bhpop.likelihood.subset import Subsets
 from bhpop.populations.model import Model
 from bhpop.populations.parts import Draws
+from bhpop.populations.population import CHUNK_DRAWS
 from bhpop.runtime.errors import FitError, ModelError, MonteCarloError
 from bhpop.runtime.user_code import call_user
 
 Evaluate = Callable[[Draws], Evaluation]
+# An event is rough if, in over this share of the draws, its term rests on under four picks.
+ROUGH_SHARE, ROUGH_VARIANCE = 0.015, 0.25
 
 
 @dataclass
@@ -27,6 +30,10 @@ class Target:
 
     def focus(self, draws: Draws, rng: np.random.Generator) -> None:
         """Make `cheap` accurate near `draws`."""
+
+    def mend(self, draws: Draws, rng: np.random.Generator) -> bool:
+        """Strengthen `cheap` wherever it is rough over `draws`; False if it is nowhere so."""
+        return False
 
     def resolve(self, draws: Draws) -> None:
         """Make `full` accurate at `draws`."""
@@ -54,6 +61,9 @@ class ProductTarget(Target):
     def focus(self, draws: Draws, rng: np.random.Generator) -> None:
         for part in self.parts:
             part.focus(draws, rng)
+
+    def mend(self, draws: Draws, rng: np.random.Generator) -> bool:
+        return sum(part.mend(draws, rng) for part in self.parts) > 0
 
     def resolve(self, draws: Draws) -> None:
         for part in self.parts:
@@ -90,7 +100,24 @@ class CatalogTarget(Target):
         self.likelihood, self.subsets = likelihood, Subsets(likelihood)
 
     def focus(self, draws: Draws, rng: np.random.Generator) -> None:
-        self.cheap = self.subsets.around(draws, rng)
+        self._pick(self.subsets.importance(draws), rng)
+
+    def _pick(self, importance: np.ndarray, rng: np.random.Generator) -> None:
+        self.importance = importance
+        self.subset = self.subsets.pick(importance, self.subsets.quotas, rng)
+        self.cheap = self.subsets.evaluator(self.subset)
+
+    def mend(self, draws: Draws, rng: np.random.Generator) -> bool:
+        """Where a mass edge leaves an event few picks, `cheap` soon ends, and cuts off a tail."""
+        variance = self.subsets.picking_variance(self.subset, draws)
+        shares = np.mean(variance > ROUGH_VARIANCE, axis=0)
+        rough = np.argsort(-shares)[: np.sum(shares > ROUGH_SHARE)]
+        if len(rough):
+            self.subsets.quotas[rough] *= 4
+            rows = np.unique(variance[:, rough[:CHUNK_DRAWS]].argmax(axis=0))
+            edges = self.subsets.importance({name: c[rows] for name, c in draws.items()})
+            self._pick(np.hypot(self.importance, edges), rng)
+        return len(rough) > 0
 
     def resolve(self, draws: Draws) -> None:
         self.likelihood.resolve(draws)

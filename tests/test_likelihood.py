@@ -115,7 +115,8 @@ def test_subset_sums_are_unbiased(mock):
         Subsets(likelihood),
     )
     elsewhere, exact = likelihood.model.draw_prior(8), likelihood.evaluate(VALUES)
-    results = [subsets.around(elsewhere, rng)(draws) for _ in range(60)]
+    picked = (subsets.pick(subsets.importance(elsewhere), subsets.quotas, rng) for _ in range(60))
+    results = [subsets.evaluator(subset)(draws) for subset in picked]
     ratios = np.exp([result.log_detections - exact.log_detections for result in results])
     assert 0 < ratios.std() < 0.05
     assert abs(ratios.mean() - 1) < 4 * ratios.std() / np.sqrt(len(ratios))

@@ -87,6 +87,21 @@ def test_a_wrong_cheap_likelihood_cannot_bias_the_answer(two_slopes, mock, grid,
     assert fit.info["log_evidence"] == pytest.approx(grid[1], abs=0.05)
 
 
+def test_a_tail_that_rests_on_an_events_last_samples_is_not_cut_off():
+    mock = bhpop.simulate("truncated", n_events=8, n_samples=20_000, n_injections=20_000)
+    lighter = (event.samples.source_frame(mock.model.cosmology).mass_2 for event in mock.events)
+    # This prior presses the edge into the last thousandth of the lightest event's samples.
+    mean = min(np.quantile(masses, 0.999) for masses in lighter) + 2
+    prior = f"TruncatedNormal({mean}, 1, low=3, high=60)"
+    model, edges = mock.model.with_priors(**mock.truth | {"m_min": prior}), np.arange(3, mean, 0.01)
+    log_likelihood = bhpop.Likelihood(model, mock.events, mock.injections)({"m_min": edges})
+    below = special.softmax(log_likelihood + stats.norm.logpdf(edges, mean)).cumsum()
+    for seed in range(8):
+        fit = bhpop.fit(model, mock.events, mock.injections, effective_draws=500, seed=seed)
+        beyond = np.mean(fit.posterior["m_min"] > np.interp(0.95, below, edges))
+        assert beyond == pytest.approx(0.05, abs=0.02)
+
+
 def test_both_modes_get_their_share_and_a_constraint_keeps_the_evidence(mock):
     @bhpop.log_density
     def mirrored(log_mass_1, log_mass_2, root):
