@@ -14,7 +14,7 @@ from bhpop.runtime.tables import read_table
 class RemnantTable:
     """Linear interpolation of remnant against progenitor mass, both in solar masses.
 
-    Progenitors exist only within the table's range. A remnant mass of zero means none is left.
+    A remnant mass of zero means none is left, as is so beyond the table's `progenitor_range`.
     """
 
     def __init__(
@@ -45,4 +45,8 @@ class RemnantTable:
 
     def __call__(self, progenitor_mass: Array) -> Array:
         # Copies, because JAX remembers an array at the precision that it first saw it in.
-        return jnp.interp(progenitor_mass, self.progenitors.copy(), self.remnants.copy())
+        remnant = jnp.interp(progenitor_mass, self.progenitors.copy(), self.remnants.copy())
+        lightest, heaviest = self.progenitor_range
+        # The margin keeps the table's own ends within it, despite rounding.
+        within = (progenitor_mass > 0.99999 * lightest) & (progenitor_mass < 1.00001 * heaviest)
+        return jnp.where(within, remnant, 0.0)
