@@ -240,7 +240,13 @@ class Model:
             "units": {name: p.unit for name, p in self.parameters.items() if p.unit},
             "limits": vars(self.limits),
             "cosmology": self.cosmology.name,
+            "growth_measure": self._growth_measure(),
         }
+
+    def _growth_measure(self) -> str | None:
+        if self.growth is not None:
+            return " and ".join(Formula(self.growth).inputs)
+        return "the 99th percentile of m₁" if self.population.masses_evolve else None
 
 
 def _parameter(name: str, given: Any) -> Parameter:

@@ -31,6 +31,10 @@ class Formula:
 
     function: Callable[..., Array]
 
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise ModelError(f"{self.function!r} must be a function, such as `lambda g: g`")
+
     @property
     def name(self) -> str:
         return getattr(self.function, "__name__", repr(self.function))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import jax.numpy as jnp
@@ -16,7 +16,7 @@ from bhpop.populations.pairing import total_mass_pairing
 from bhpop.populations.parts import Density, Formula, Part, log_density
 from bhpop.populations.priors import POSITIVE, SOLAR_MASS, Parameter
 from bhpop.populations.rates import MADAU_DICKINSON_PARAMETERS, madau_dickinson_rate
-from bhpop.runtime.errors import ModelError
+from bhpop.runtime.errors import ModelError, unknown
 
 BREAK_MASS = 20.0
 
@@ -74,6 +74,7 @@ PARAMETERS = {
         dist.Uniform(-2, 8), 3.0, SOLAR_MASS, "change of m_tr from z = 0 to infinite z"
     ),
 }
+BUILT_IN_MAPS = (pair_instability_remnant, evolving_pair_instability_remnant)
 DERIVED: dict[str, Callable[..., Array]] = {
     "m_bh_max": lambda m_tr, dm_max: m_tr + dm_max,
     "kappa": lambda lambda_z, dkappa: lambda_z + dkappa,
@@ -100,18 +101,21 @@ def progenitor_model(
         raise ModelError(
             f"{name}: decorate the progenitor function with @bhpop.density or @bhpop.log_density"
         )
+    for option in options.keys() - {field.name for field in fields(Model)}:
+        raise unknown("option", option, ["parameters", *(field.name for field in fields(Model))])
+    if not callable(remnant) and not isinstance(remnant, Part):
+        raise ModelError(f"{name}: the remnant map must be a function or a bhpop.RemnantTable")
     if isinstance(remnant, Part):
         raise ModelError(f"{name}: a remnant map is a plain function; remove its decorator")
     chain = RemnantChain(progenitors, Formula(remnant), second_generation=second_generation)
     span = progenitor_range or getattr(remnant, "progenitor_range", chain.progenitor_range)
     chain = replace(chain, progenitor_range=(float(span[0]), float(span[1])))
-    for stage in (progenitors.formula, chain.remnant):
-        if "progenitor_mass" not in stage.inputs:
-            raise ModelError(f"{name}: {stage.name} must take the argument progenitor_mass")
     taken = {n for part in (chain, pairing, rate) for n in getattr(part, "inputs", ())}
     chosen = {n: p for n, p in PARAMETERS.items() if n in taken} | dict(parameters or {})
+    _check_stages(name, chain, chosen)
+    _refuse_shared_names(name, chain, pairing, rate, parameters or {})
     derived = {"kappa": DERIVED["kappa"]} if rate is madau_dickinson_rate else {}
-    if remnant in (pair_instability_remnant, evolving_pair_instability_remnant):
+    if remnant in BUILT_IN_MAPS:
         derived = {"m_bh_max": DERIVED["m_bh_max"], **derived}
     derived = {n: function for n, function in derived.items() if n not in chosen}
     defaults: dict[str, Any] = {
@@ -119,6 +123,36 @@ def progenitor_model(
         "derived": derived,
     }
     return Model(name, chain, pairing, rate, parameters=chosen, **(defaults | options))
+
+
+def _check_stages(name: str, chain: RemnantChain, parameters: Mapping[str, Any]) -> None:
+    for stage in (chain.progenitors.formula, chain.remnant):
+        if "progenitor_mass" not in stage.inputs:
+            raise ModelError(f"{name}: {stage.name} must take the argument progenitor_mass")
+        for argument in set(stage.inputs) - {"progenitor_mass", "redshift", "limits", *parameters}:
+            raise ModelError(
+                f"{name}: the argument {argument!r} of {stage.name} is not progenitor_mass, "
+                "redshift or a parameter with a prior"
+            )
+
+
+def _refuse_shared_names(
+    name: str, chain: RemnantChain, pairing: Part, rate: Part, declared: Mapping[str, Any]
+) -> None:
+    """A parameter that its author takes to be new must not also steer a built-in stage."""
+    own, built_in = set[str](), {"sigma", *(("c", "log_f_pl") if chain.second_generation else ())}
+    for stage, unchanged in (
+        (chain.progenitors, chain.progenitors is broken_power_law_progenitors),
+        (chain.remnant, chain.remnant.function in BUILT_IN_MAPS),
+        (pairing, pairing is total_mass_pairing),
+        (rate, rate is madau_dickinson_rate),
+    ):
+        (built_in if unchanged else own).update(getattr(stage, "inputs", ()))
+    for shared in sorted(own & built_in & declared.keys() & PARAMETERS.keys()):
+        raise ModelError(
+            f"{name}: {shared} is already a parameter ({PARAMETERS[shared].description}); rename "
+            "yours, or leave it out of `parameters` to share that one"
+        )
 
 
 MODELS = [

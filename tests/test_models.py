@@ -100,6 +100,55 @@ def test_a_table_of_the_built_in_map_gives_the_built_in_model(tmp_path):
     assert model.log_rate({}, masses, 6.0, 0.3) == pytest.approx(expected, abs=0.01)
 
 
+def test_a_map_that_calls_a_table_leaves_no_remnant_beyond_it(tmp_path):
+    (tmp_path / "track.txt").write_text("8 7\n30 29\n50 40\n60 28")
+    table, masses = bhpop.RemnantTable(tmp_path / "track.txt"), np.geomspace(7, 95, 30)
+    assert table(np.array([7.9, 8, 60, 60.1])).tolist() == [0, 7, 28, 0]
+    whole, called = (
+        bhpop.progenitor_model("table", remnant=remnant).log_rate({}, masses, 7.0, 0.3)
+        for remnant in (table, lambda progenitor_mass: table(progenitor_mass))
+    )
+    assert called == pytest.approx(whole, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (
+            {"remnant": lambda progenitor_mass, beta: beta, "parameters": {"beta": 1}},
+            "beta is already a parameter .pairing",
+        ),
+        (
+            {"remnant": lambda progenitor_mass, sigma: sigma, "parameters": {"sigma": 1}},
+            "sigma is already a parameter",
+        ),
+        (
+            {"rate": bhpop.density(lambda redshift, a: redshift), "parameters": {"a": 1}},
+            "a is already a parameter",
+        ),
+        ({"remnant": lambda progenitor_mass, z: z}, "'z' of <lambda> is not progenitor_mass"),
+        ({"remnant": lambda progenitor_mass, mass_1: mass_1}, "'mass_1' of <lambda> is not"),
+        ({"remnant": "grid.csv"}, "RemnantTable"),
+        ({"growth": "m_tr"}, "'m_tr' must be a function"),
+        ({"priors": {}}, "unknown option 'priors'"),
+    ],
+)
+def test_a_mistake_in_a_chain_is_named(options, message):
+    with pytest.raises(bhpop.BhpopError, match=message):
+        bhpop.progenitor_model("mine", **options)
+
+
+def test_a_chain_may_share_a_parameter_on_purpose_and_names_its_measure_of_growth():
+    model = bhpop.progenitor_model(
+        "mine",
+        remnant=lambda progenitor_mass, redshift, z_peak, m_tr: m_tr * redshift / z_peak,
+        parameters={"m_tr": "Uniform(30, 40)", "beta": 0},
+    )
+    assert "z_peak" in model.free_parameters
+    assert model.settings()["growth_measure"] == "the 99th percentile of m₁"
+    assert bhpop.model("evolving-progenitor").settings()["growth_measure"] == "m_tr_dot"
+
+
 def test_settings_come_from_a_file_and_arguments_take_precedence(tmp_path):
     path = tmp_path / "settings.toml"
     text = 'spin = "gaussian-chi-eff"\r\nMax-Redshift = 1.5\r\ncosmology = "Planck18"\r\n'
