@@ -86,6 +86,4 @@ class Catalog:
 
 def require_read(given: object, kind: type, reader: str) -> None:
     if not isinstance(given, kind):
-        raise InputError(
-            f"pass the data through bhpop.{reader} first, not as a {type(given).__name__}"
-        )
+        raise InputError(f"expected what bhpop.{reader} returns, and got {type(given).__name__}")

@@ -18,4 +18,5 @@ model = bhpop.progenitor_model(
         "m_plateau": bhpop.Parameter(dist.Uniform(25, 55), typical=36, unit="M☉"),
         "growth": dist.Uniform(-0.2, 0.4),
     },
+    growth=lambda growth: growth,
 )

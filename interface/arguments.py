@@ -2,10 +2,12 @@
 
 import argparse
 from collections.abc import Callable
+from importlib.metadata import version
 from pathlib import Path
 
 from bhpop.options import (
     MANY,
+    SIZES,
     Parser,
     assignment,
     event_options,
@@ -14,7 +16,6 @@ from bhpop.options import (
     network_options,
     output_options,
     plan_option,
-    size_list,
     values_option,
 )
 
@@ -76,7 +77,7 @@ def _infer(parser: Parser) -> None:
 def _crosscheck(parser: Parser) -> None:
     add = parser.add_argument
     add("--catalogs", type=int, metavar="N", help="of each size (default 30)")
-    add("--n-events", type=size_list, metavar="N,N", help="catalog sizes (default 100)")
+    add("--n-events", help="catalog sizes (default 100)", **SIZES)
     add("--likelihood", metavar="FILE.py[:NAME]", help="judge your own in the place of bhpop's")
     add("--coverage-catalogs", type=int, metavar="N", help="for the network alone (default 1000)")
     network_options(parser)
@@ -86,7 +87,7 @@ def _crosscheck(parser: Parser) -> None:
 def _recover(parser: Parser) -> None:
     add = parser.add_argument
     add("--catalogs", type=int, metavar="N", help="of each size (default 100)")
-    add("--n-events", type=size_list, metavar="N,N", help="catalog sizes (default 100)")
+    add("--n-events", help="catalog sizes (default 100)", **SIZES)
     add("--truth", type=Path, metavar="FIT_DIR", help="draw truths from this fit, not the prior")
     values_option(parser, "--set", "or fix them; the rest take typical values")
     add("--simulated-model", metavar="MODEL", help="if it is not the fitted one")
@@ -113,12 +114,7 @@ def _forecast(parser: Parser) -> None:
         parser, "--against-fix", "fix this in the rival: --against-model, or a copy of the truth"
     )
     values_option(parser, "--against-set", "a true value under the rival, with no events")
-    add(
-        "--sizes",
-        type=size_list,
-        metavar="N,N",
-        help="observed events included (default 100,200,400)",
-    )
+    add("--sizes", help="observed events included (default 100,200,400)", **SIZES)
     plan_option(parser)
     add("--catalogs", type=int, metavar="N", help="under each hypothesis (default 200)")
     add("--false-alarm", type=float, metavar="P", help="of every test (default 0.05)")
@@ -279,6 +275,7 @@ _COMMANDS: dict[str, tuple[Callable[[Parser], None], str, str]] = {
 def build_parser() -> Parser:
     description = "Simulation-based inference on the population of merging black holes."
     parser = Parser(prog="bhpop", description=description)
+    parser.add_argument("--version", action="version", version=f"bhpop {version('bhpop')}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (add_options, purpose, example) in _COMMANDS.items():
         command = commands.add_parser(

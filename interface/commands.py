@@ -145,14 +145,19 @@ def _forecast(options: Namespace) -> "Result":
         raise InputError(
             f"a fit keeps its own model, so --truth takes no --{min(changed).replace('_', '-')}"
         )
+    if options.against and not options.against.exists():
+        raise InputError(
+            f"{options.against}: no such fit; to fix a value, use --against-fix, and to name a "
+            "model, --against-model"
+        )
     if options.against and fixed:
         raise InputError("give the rival as --against FIT_DIR or with --against-fix, not both")
     truth: Any = bhpop.load_fit(options.truth, model) if options.truth else model
-    rival: Any = None
+    rival: Any = fixed or None
     if options.against:
         rival = bhpop.load_fit(options.against, options.against_model)
-    elif options.against_model or fixed:
-        rival = bhpop.model(options.against_model or getattr(truth, "model", truth), priors=fixed)
+    elif options.against_model:
+        rival = bhpop.model(options.against_model, priors=fixed)
     return bhpop.forecast(
         truth,
         rival,

@@ -1,7 +1,6 @@
 """`bhpop.export` and `bhpop.download`: catalogs in compact files, or in gwpopulation's."""
 
 import shutil
-import sys
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +23,7 @@ from bhpop.reports.text import TextTable, events_table
 from bhpop.result import Result, late_report
 from bhpop.runtime.errors import DownloadError, InputError, unknown
 from bhpop.runtime.output import SUMMARY
-from bhpop.runtime.progress import is_quiet
+from bhpop.runtime.progress import announce
 
 if TYPE_CHECKING:
     from bhpop.reports.page import Page
@@ -96,10 +95,7 @@ def _build(name: str, cache: Path, compact: Path, archives: Archives) -> None:
     missing = [file for file in release.injections + release.events if not is_cached(file, cache)]
     size = sum(file.size for file in missing)
     cache.mkdir(parents=True, exist_ok=True)
-    if not is_quiet():
-        print(
-            f"Downloading {len(missing)} files, {size / 1e9:.2f} GB, into {cache}", file=sys.stderr
-        )
+    announce(f"Downloading {len(missing)} files, {size / 1e9:.2f} GB, into {cache}")
     if size > (free := shutil.disk_usage(cache).free):
         raise DownloadError(
             f"{cache}: has {free / 1e9:.2f} GB free, and {name} needs {size / 1e9:.2f}"

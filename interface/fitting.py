@@ -82,6 +82,7 @@ class Fit(Result, Derived):
         return reweighted_events(likelihood, self.posterior, count, seed)
 
     def plot_corner(self, parameters: Sequence[str] | None = None) -> "Figure":
+        parameters = [parameters] if isinstance(parameters, str) else parameters
         for name in set(parameters or ()) - set(self.posterior.draws):
             raise unknown("parameter", name, self.posterior.draws)
         return late_report("fit").posterior_figure(self, parameters)

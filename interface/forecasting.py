@@ -61,7 +61,7 @@ class Forecast(Study):
 
 def forecast(
     truth: Source,
-    against: Source | None = None,
+    against: Source | Values | None = None,
     *,
     sizes: Sequence[int] = (100, 200, 400),
     detector: PlanChoice = "o3",
@@ -82,8 +82,8 @@ def forecast(
     Args:
         truth: A fit or its folder: its events are kept, and truths are drawn from its posterior.
             Or a model, at `values`, with no events so far.
-        against: A rival fit of the same data, or a model. Without one, only the precision and
-            the evidence of growth are forecast.
+        against: A rival fit of the same data; a model; or values to fix in the truth's model, such
+            as {"b_1": 0}. Without one, only the precision and the evidence of growth are forecast.
         sizes: Catalog sizes, which count the events already observed.
         detector: Of the new events: one detector, or runs in sequence such as ["o4:2", "o5"].
         catalogs: How many to simulate under each hypothesis.
@@ -107,8 +107,14 @@ def forecast(
             f"{fewest_catalogs(false_alarm)} catalogs"
         )
     if against is None and against_values:
-        raise InputError("--against-set needs a rival: give --against-model or --against-fix too")
-    first, rival = _opened(truth), None if against is None else _opened(against)
+        raise InputError(
+            "a true value under the rival needs a rival: give --against-model or --against-fix "
+            "too (in Python, against=)"
+        )
+    first = _opened(truth)
+    if isinstance(against, Mapping):
+        against = (first.model if isinstance(first, Fit) else first).with_priors(**against)
+    rival = None if against is None else _opened(against)
     data = None
     if isinstance(first, Fit):
         if values or against_values or rate is not None:

@@ -13,7 +13,10 @@ class Parser(argparse.ArgumentParser):
         for word in (args or ()) if self.prog != "bhpop" else ():
             if word.startswith("--") and (option := word.partition("=")[0]) not in {*known, "--"}:
                 self.error(str(unknown("option", option, known)))
-        return super().parse_known_args(args, namespace)
+        options, others = super().parse_known_args(args, namespace)
+        if others:
+            self.error(f"unrecognized arguments: {' '.join(others)}")
+        return options, others
 
     def _check_value(self, action: argparse.Action, value: Any) -> None:
         if action.choices is not None and value not in action.choices:
@@ -40,12 +43,18 @@ def numeric_assignment(text: str) -> tuple[str, float]:
 
 def size_list(text: str) -> list[int]:
     """Sizes of 1,000 and more are written without their comma."""
-    parts = [part.strip() for part in text.split(",")]
+    parts = [part.strip() for part in text.removesuffix(",").split(",")]
     if not all(part.isdecimal() and part[0] != "0" for part in parts):
         raise argparse.ArgumentTypeError(f"write {text!r} as whole numbers, such as 100,300,1000")
     return list(map(int, parts))
 
 
+class _JoinSizes(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        setattr(namespace, self.dest, [size for sizes in values for size in sizes])
+
+
+SIZES: dict[str, Any] = {"type": size_list, "nargs": "+", "action": _JoinSizes, "metavar": "N,N"}
 MANY: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 
 

@@ -113,7 +113,11 @@ def difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | Non
 def restore(settings: Mapping[str, Any], given: str | Path | Model | None, place: str) -> Model:
     """The model that `describe` described. A user's own must be `given`, and is checked."""
     if given is None and not settings["built_in"]:
-        raise InputError(f"{place}: was made with your own model, {settings['name']}; pass it too")
+        raise InputError(
+            f"{place}: was made with your own model, {settings['name']}; pass "
+            f"{settings.get('path', 'it')} too, with --model (for a rival, --against-model; in "
+            "Python, as the second argument of load_fit)"
+        )
     chosen = model(settings["name"] if given is None else given)
     if not settings["own_spin"]:
         chosen = with_spin(chosen, settings["spin"] or "none")

@@ -17,10 +17,12 @@ Series = Mapping[str, tuple[Any, ...]]
 
 
 def _against_size(axes: Axes, sizes: Sequence[int], series: Series) -> list[Any]:
-    handles = [
-        axes.errorbar(sizes, values, errors, marker="os^vD"[index % 5], ms=4, **line_style(index))
-        for index, (values, errors) in enumerate(series.values())
-    ]
+    handles = []
+    for index, (values, errors) in enumerate(series.values()):
+        # Error bars stand side by side, so that none hides another.
+        places = np.multiply(sizes, 1.02 ** (index - (len(series) - 1) / 2) if errors else 1)
+        style = {"marker": "os^vD"[index % 5], "ms": 4, **line_style(index)}
+        handles.append(axes.errorbar(places, values, errors, **style))
     logarithmic(axes, "x", min(sizes) / 1.2, max(sizes) * 1.2)
     axes.set_xticks(sizes)
     axes.set_xlabel(SIZE_LABEL)

@@ -11,7 +11,13 @@ from bhpop.reports.corner import corner_figure
 from bhpop.reports.curves import band_figure, spectrum_figure
 from bhpop.reports.page import Page, Plot
 from bhpop.reports.style import AXIS_LABELS, RATE_UNIT
-from bhpop.reports.text import TextTable, comparison_table, interval, parameter_table
+from bhpop.reports.text import (
+    TextTable,
+    comparison_table,
+    growth_finding,
+    interval,
+    parameter_table,
+)
 from bhpop.studies.derived import Derived
 from bhpop.studies.redshift_bins import HEAVY
 
@@ -117,8 +123,8 @@ def fit_page(fit: Derived, summary: Summary) -> Page:
         f"Under {fit.model.name}, these {len(summary['data']['events'])} events give a merger rate "
         f"of {median} ({low} to {high}) {RATE_UNIT} at z = {rate_redshift(fit.model.limits):g}"
     )
-    if (credibility := summary["growth_credibility"]) is not None:
-        answer += f", and a {credibility:.1%} probability that the mass scale grows with redshift"
+    if summary["growth_credibility"] is not None:
+        answer += f", and {growth_finding(summary)}"
     plots = [
         Plot("mass_spectrum", mass_spectrum_figure(fit), f"The primary-mass spectrum: {BAND}."),
         Plot("corner", posterior_figure(fit), "The posterior; contours hold 50% and 90%."),
@@ -126,7 +132,8 @@ def fit_page(fit: Derived, summary: Summary) -> Page:
         Plot("rate", rate_figure(fit), f"The merger rate of light and heavy binaries: {BAND}."),
     ]
     if fit.model.population.masses_evolve:
-        plots.append(Plot("mass_percentile", percentile_figure(fit), f"The mass scale: {BAND}."))
+        caption = f"The 99th percentile of m₁: {BAND}."
+        plots.append(Plot("mass_percentile", percentile_figure(fit), caption))
     if isinstance(fit.model.mass, RemnantChain):
         plots.append(Plot("remnant_map", remnant_figure(fit), f"The remnant map: {BAND}."))
         plots.append(Plot("progenitors", progenitor_figure(fit), f"The progenitors: {BAND}."))

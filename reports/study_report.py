@@ -17,6 +17,12 @@ from bhpop.studies.ranks import by_name
 Summary = Mapping[str, Any]
 Records = Sequence[Summary]
 RANKS = "The share of catalogs whose truth ranks below each level."
+WIDTHS = "How each parameter's 90% interval narrows with size, in its own unit."
+POWER = "The share of catalogs that pass each test. Dotted lines mark 50% and 90%."
+GAPS = (
+    "How much heavier the farther half of the detections is, at each percentile, without Poisson "
+    "noise: medians and 90% bands. Where the bands part, the percentile tells the hypotheses apart."
+)
 WIDTH = "Median width of the 90% interval"
 
 
@@ -54,9 +60,7 @@ def recovery_width_figure(summary: Summary) -> Figure:
 
 def recovery_page(summary: Summary, records: Records) -> Page:
     plots = [Plot("ranks", recovery_rank_figure(records), RANKS)] if summary["rank_tests"] else []
-    plots.append(
-        Plot("widths", recovery_width_figure(summary), "Each in its parameter's own unit.")
-    )
+    plots.append(Plot("widths", recovery_width_figure(summary), WIDTHS))
     shown = {"Recovery": tables.recovery_table(summary), **tables.failure_tables(summary)}
     shown["Fitted model"] = model_table(summary["model"])
     return Page(
@@ -136,18 +140,14 @@ def precision_figure(summary: Summary) -> Figure:
 def forecast_page(summary: Summary) -> Page:
     plots, shown = [], {}
     if tables.curves(summary["hypotheses"][0]):
-        plots.append(
-            Plot("power", power_figure(summary), "The share of catalogs that pass each test.")
-        )
+        plots.append(Plot("power", power_figure(summary), POWER))
         shown["Power"] = tables.power_table(summary)
     if len(summary["hypotheses"]) == 2:
         shown["Thresholds"] = tables.threshold_table(summary)
     if summary["percentile_estimate"]:
         figure = percentile_gap_figure(summary["percentile_gaps"])
-        plots.append(
-            Plot("percentile_gap", figure, "Medians and 90% bands, without Poisson noise.")
-        )
-    plots.append(Plot("precision", precision_figure(summary), "Each in its parameter's own unit."))
+        plots.append(Plot("percentile_gap", figure, GAPS))
+    plots.append(Plot("precision", precision_figure(summary), WIDTHS))
     shown |= {
         "Precision": tables.precision_table(summary),
         "Truths": tables.truth_table(summary),

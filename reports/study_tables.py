@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from bhpop.populations.model import RATE_NAMES
-from bhpop.reports.text import DERIVED_UNITS, TextTable, span
+from bhpop.reports.text import DERIVED_UNITS, TextTable, growth_basis, span
 
 Summary = Mapping[str, Any]
 STATISTICS = {
@@ -154,13 +154,28 @@ def forecast_answer(summary: Summary) -> str:
         if rival
         else "the 90% interval of its growth excludes zero"
     )
-    half, most = (_reach(goal, summary["sizes"][-1]) for goal in test["reach"].values())
-    error = max(row["error"] for row in test["by_size"].values())
-    return (
-        f"If {first['label']} is true, and new events come from {_plan(summary)}, what is the "
-        f"chance that {aim}? 50%: {half}. 90%: {most}. These chances are uncertain by up to "
-        f"±{error:.2f}, which more catalogs would reduce. {_failures(summary)}"
+    largest, error = summary["sizes"][-1], max(row["error"] for row in test["by_size"].values())
+    half, most = (
+        f"reaches {level}% {_reach(goal, largest)}"
+        if goal
+        else f"does not reach {level}% by {largest:,} events"
+        for level, goal in test["reach"].items()
     )
+    return (
+        f"If {first['label']} is true, and new events come from {_plan(summary)}, the chance that "
+        f"{aim} {half}, and {most}. These chances are uncertain by up to ±{error:.2f}, which more "
+        f"catalogs would reduce. {_failures(summary)}"
+    )
+
+
+def _growth_note(summary: Summary) -> str:
+    for label, settings in summary["models"].items():
+        if summary["hypotheses"][0]["zero_growth_excluded"] and settings["growth_measure"]:
+            return (
+                f" Growth is that of {label}{growth_basis(settings)}. Its 90% interval is held to "
+                "no false-alarm rate, and may exclude 0 when nothing grows."
+            )
+    return ""
 
 
 def power_table(summary: Summary) -> TextTable:
@@ -183,10 +198,10 @@ def power_table(summary: Summary) -> TextTable:
         "50% power",
         "90% power",
     )
-    note = forecast_answer(summary)
+    note = forecast_answer(summary) + _growth_note(summary)
     if estimate := summary["percentile_estimate"]:
         size = f"about {estimate['n_events']:.0f}" if estimate["n_events"] else "over 1,000"
-        note += f" The estimate from percentiles (Fishbach et al. 2021) is {size} events."
+        note += f" By mass percentiles alone (Fishbach et al. 2021), it would take {size} events."
     return TextTable(header, rows, note)
 
 
@@ -228,12 +243,12 @@ def precision_table(summary: Summary) -> TextTable:
     rows = [
         [outlook["label"], name, *(span(q) for q in by_size.values())]
         for outlook in summary["hypotheses"]
-        for name, by_size in {"years from now": outlook["years"], **outlook["width_90"]}.items()
+        for name, by_size in [
+            ("years from now", outlook["years"]),
+            *((f"90% width of {name}", widths) for name, widths in outlook["width_90"].items()),
+        ]
     ]
-    note = (
-        "Widths of 90% intervals: the median over catalogs, and the range that holds 90% of them. "
-        f"{_failures(summary)}"
-    )
+    note = f"The median over catalogs, and the range that holds 90% of them. {_failures(summary)}"
     return TextTable(
         ("if true", "quantity", *(f"{n} events" for n in summary["sizes"])), rows, note
     )

@@ -81,6 +81,18 @@ def events_table(data: Mapping[str, Any]) -> TextTable:
     return TextTable(("event", "samples", "analysis", "distance prior"), rows, note)
 
 
+def growth_basis(settings: Mapping[str, Any]) -> str:
+    measure = settings.get("growth_measure")
+    return f", judged by {measure}" if measure else ""
+
+
+def growth_finding(summary: Mapping[str, Any]) -> str:
+    return (
+        f"a {summary['growth_credibility']:.1%} probability that masses grow with redshift"
+        + growth_basis(summary["model"])
+    )
+
+
 def parameter_table(summary: Mapping[str, Any]) -> TextTable:
     units = summary["model"]["units"] | DERIVED_UNITS
     rows = [[n, *interval(q), units.get(n, "")] for n, q in summary["parameters"].items()]
@@ -96,7 +108,7 @@ def parameter_table(summary: Mapping[str, Any]) -> TextTable:
         divergences = summary["diagnostics"]["divergences"]
         note += f"; largest R-hat {max(r_hat.values()):.3f}; {divergences} divergences"
     if summary["growth_credibility"] is not None:
-        note += f"; the mass scale grows with redshift at {summary['growth_credibility']:.1%}"
+        note += f"; {growth_finding(summary)}"
     if cut := summary["diagnostics"].get("variance_cut"):
         note += f"; the variance cut removed {cut['removed_share']:.0%} of the posterior"
     if beyond := summary["diagnostics"].get("mostly_beyond_limits"):

@@ -39,12 +39,20 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
 
 
 def require_count(name: str, value: int, lowest: int, highest: int) -> None:
-    if not lowest <= value <= highest or value != int(value):
+    if not _is_number(value) or not lowest <= value <= highest or value != int(value):
         raise InputError(
-            f"{name} must be a whole number from {lowest:,} to {highest:,}, not {value}"
+            f"{name} must be a whole number from {lowest:,} to {highest:,}, not {_shown(value)}"
         )
 
 
 def require_positive(name: str, value: float) -> None:
-    if not 0 < value < float("inf"):
-        raise InputError(f"{name} must be a positive number, not {value}")
+    if not _is_number(value) or not 0 < value < float("inf"):
+        raise InputError(f"{name} must be a positive number, not {_shown(value)}")
+
+
+def _is_number(value: object) -> bool:
+    return hasattr(value, "__float__") and not isinstance(value, str)
+
+
+def _shown(value: object) -> str:
+    return f"the text {value!r}" if isinstance(value, str) else str(value)

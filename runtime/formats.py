@@ -58,6 +58,8 @@ def reading(path: Path, kind: str) -> Iterator[None]:
         yield
     except KeyError as error:
         raise InputError(f"{path}: cannot be read as {kind}: it lacks {error}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: cannot be read as {kind}: its text is not UTF-8") from error
     except _DAMAGE as error:
         raise InputError(f"{path}: cannot be read as {kind}: {error}") from error
 

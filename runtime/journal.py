@@ -54,8 +54,9 @@ def open_journal(folder: str | Path | None, settings: Mapping[str, Any]) -> Iter
     if journal.has(SETTINGS):
         earlier = journal.read(SETTINGS)
         for name in [name for name in wanted | earlier if wanted.get(name) != earlier.get(name)]:
+            was = f" (it was {earlier[name]})" if isinstance(earlier.get(name), int | float) else ""
             raise InputError(
-                f"{folder}: holds unfinished work whose {name} differs; repeat the earlier "
+                f"{folder}: holds unfinished work whose {name} differs{was}; repeat the earlier "
                 "settings to resume it, or delete that folder to start again"
             )
     elif journal.folder.exists() and any(journal.folder.glob("[!.]*")):

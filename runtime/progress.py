@@ -17,8 +17,9 @@ def show_progress(shown: bool = True) -> None:
     (_QUIET.clear if shown else _QUIET.set)()
 
 
-def is_quiet() -> bool:
-    return _QUIET.is_set()
+def announce(text: str) -> None:
+    if not _QUIET.is_set():
+        print(text, file=sys.stderr)
 
 
 def progress_bar(

@@ -17,7 +17,7 @@ import numpy as np
 from bhpop.runtime.compute import CORES, keep_compilations, serial_blas, sharing_cores
 from bhpop.runtime.errors import BhpopError, InputError, require_count
 from bhpop.runtime.journal import Journal
-from bhpop.runtime.progress import progress_bar
+from bhpop.runtime.progress import announce, progress_bar
 
 if TYPE_CHECKING:
     from distributed.deploy import Cluster
@@ -132,6 +132,8 @@ def run_catalogs(
     """job(0) to job(count − 1), each saved as it ends, and skipped if the journal has it."""
     names = [f"catalog-{number}.json" for number in range(count)]
     missing = [number for number, name in enumerate(names) if not journal.has(name)]
+    if len(missing) < count:
+        announce(f"Resuming: {count - len(missing):,} of {count:,} catalogs are done")
     with progress_bar("Catalogs", len(missing), "catalogs") as bar:
         for number, record in run_tasks(job, missing, scheduler) if missing else ():
             journal.write(names[number], record)

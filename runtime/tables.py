@@ -73,7 +73,13 @@ def read_table(
             return replace(_table(path, _split(lines, separator), places, names), named=False)
     bare = f", or just those {len(names)} columns with no header" if header_optional else ""
     listed = f"such as {', '.join(names[:at_least])}" if at_least else ", ".join(names)
-    raise InputError(f"{path}: expected a header with the columns {listed}{bare}")
+    widest = max((cells for s in SEPARATORS[:-1] for _, cells in heads[s]), key=_filled, default=[])
+    found = f"; it has {', '.join(widest)[:200]}" if _filled(widest) > 1 else ""
+    raise InputError(f"{path}: expected a header with the columns {listed}{bare}{found}")
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(map(bool, cells))
 
 
 def write_table(path: Path, columns: Mapping[str, Iterable[Any]]) -> None:

@@ -128,7 +128,6 @@ class ForecastJob:
                 {
                     "years": years[size - self.n_observed - 1],
                     "statistics": _statistics(analyses, features[:size]),
-                    "can_evolve": analyses[side].growth is not None,
                     "width_90": {name: q["q95"] - q["q05"] for name, q in quantiles.items()},
                 }
             )

@@ -95,8 +95,7 @@ def _outlook(
         ]
         tests[name] = {"side": "above" if higher else "below"} | _curve(rows, sizes, typical)
     excluded = None
-    if own[0]["sizes"][0]["can_evolve"] and (first or not other[0]["sizes"][0]["can_evolve"]):
-        credibility = signals["growth_credibility"]
+    if (credibility := signals.get("growth_credibility")) is not None:
         shares = np.mean((credibility > 0.95) | (credibility < 0.05), axis=1)
         errors = np.maximum(np.sqrt(shares * (1 - shares) / len(own)), 1 / (len(own) + 1))
         excluded = _curve(

@@ -328,7 +328,7 @@ def test_a_folder_never_loses_an_event_and_no_choice_is_ignored(tmp_path):
     assert bhpop.read_events(tmp_path).names == [NAME]
     with pytest.raises(bhpop.BhpopError, match="takes --gwosc-tables"):
         bhpop.read_events(tmp_path, min_secondary_mass=10)
-    with pytest.raises(bhpop.BhpopError, match="read_events first"):
+    with pytest.raises(bhpop.BhpopError, match="read_events returns"):
         bhpop.fit("truncated", [COLUMNS], {})
     (tmp_path / "GW190412.csv.gz").write_text("packed")
     with pytest.raises(bhpop.BhpopError, match=r"GW190412.csv.gz: is not HDF5"):

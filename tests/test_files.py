@@ -116,7 +116,7 @@ def test_tables_read_the_same_however_they_were_saved(text, tmp_path):
     ("text", "message"),
     [
         ("", "expected a header"),
-        ("a,b\n1,2\n3,4", "expected a header"),
+        ("Grid,\na,b\n1,2\n3,4", "expected a header.*it has a, b"),
         ("progenitor_mass;remnant_mass\n10;9\n50;30,5", "line 3: remnant_mass is '30,5'"),
         ("progenitor_mass,remnant_mass\n10,9\n50,30,5", "line 3: has 3 cells"),
         ("10 9\n10 8\n50 30", "appears twice"),

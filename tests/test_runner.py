@@ -14,7 +14,7 @@ import pytest
 
 import bhpop
 from bhpop.runtime.journal import open_journal
-from bhpop.runtime.runner import run_tasks
+from bhpop.runtime.runner import run_catalogs, run_tasks
 
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples/density.py"
 STUDY = f"recover --model {EXAMPLE} --fix beta=1 m_fall=50 drift=0"
@@ -69,7 +69,7 @@ def test_a_killed_worker_or_command_changes_no_result(tmp_path):
         kept = finished()
         assert kept < 12
         changed = start(*command, "--seed", "1", stderr=subprocess.PIPE)
-        assert b"whose seed differs" in changed.communicate()[1] and changed.returncode == 2
+        assert b"seed differs (it was 0)" in changed.communicate()[1] and changed.returncode == 2
         second = start(*command)
         wait_for(lambda: finished() > kept)
         workers[0].kill()
@@ -107,6 +107,15 @@ def test_tasks_run_on_a_cluster_that_is_passed_whole():
 def test_a_tasks_own_error_reaches_the_user_as_it_is():
     with pytest.raises(bhpop.BhpopError, match="unknown model"):
         list(run_tasks(lambda number: bhpop.model(str(number)), range(3)))
+
+
+def test_a_resumed_job_says_how_much_was_done(tmp_path, capsys):
+    bhpop.show_progress()
+    with open_journal(tmp_path, {}) as journal:
+        journal.write("catalog-1.json", {"square": "kept"})
+        records = run_catalogs(lambda number: {"square": number**2}, 3, journal, None)
+    assert [record["square"] for record in records] == [0, "kept", 4]
+    assert "Resuming: 1 of 3 catalogs are done" in capsys.readouterr().err
 
 
 def test_a_work_folder_never_takes_over_another(tmp_path):

@@ -16,7 +16,7 @@ from bhpop.runtime.errors import FitError, MonteCarloError
 from bhpop.simulators.future import draw_arrivals
 from bhpop.simulators.plans import make_plan
 from bhpop.studies import mock_fits
-from bhpop.studies.power import power, reach, threshold
+from bhpop.studies.power import power, reach, summarise_forecast, threshold
 from bhpop.studies.ranks import LOG_LIKELIHOOD, rank
 from bhpop.studies.verdict import CONTRAST, verdict
 
@@ -204,6 +204,18 @@ def test_a_forecast_from_fits_keeps_the_observed_events_once(mock, tmp_path, mon
     today = a["parameters"]["kappa"]["q95"] - a["parameters"]["kappa"]["q05"]
     for size, width in summary["hypotheses"][0]["width_90"]["kappa"].items():
         assert width["median"] == pytest.approx(today * (30 / int(size)) ** 0.5, rel=0.2)
+
+
+def test_a_forecast_shows_how_often_growth_is_claimed_where_there_is_none():
+    def record(side, credibility):
+        row = {"years": 1, "statistics": {"growth_credibility": credibility}, "width_90": {}}
+        return {"catalog": 0, "hypothesis": side, "sizes": [row]}
+
+    records = [record(0, 0.99)] * 4 + [record(1, c) for c in (0.01, 0.3, 0.6, 0.9)]
+    outlooks = summarise_forecast(records, ["grows", "static"], [100], 0.25)["hypotheses"]
+    assert [o["zero_growth_excluded"]["by_size"]["100"]["power"] for o in outlooks] == [1, 0.25]
+    with pytest.raises(bhpop.BhpopError, match="not the text '100,150'"):
+        bhpop.forecast(MODEL, sizes="100,150")
 
 
 def test_a_forecast_from_values_finds_strong_evolution(tmp_path):
