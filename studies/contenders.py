@@ -58,6 +58,9 @@ class Analysis:
         assert sampled.log_evidence is not None
         return cls(sampled.log_evidence, posterior, Derived(model, posterior).growth())
 
+    def widths(self) -> dict[str, float]:
+        return {name: q["q95"] - q["q05"] for name, q in self.posterior.quantiles().items()}
+
     def surroundings(self, model: Model, rng: np.random.Generator) -> Distribution:
         """Mostly this posterior's bulk, and partly the prior."""
         scores = model.prior_map.scores(self.posterior.draws)
@@ -147,6 +150,13 @@ class Contender:
         ]
         return Search(ProductTarget(new + self.observed), np.inf, rng, start).temper()
 
+    def refocused(self, search: Search) -> Search:
+        """On points picked near the posterior found. Those of an earlier one clip its tails."""
+        near = self.model.prior_map.values(search.proposal.draw(2 * CHUNK_DRAWS, search.rng))
+        for part in _new_parts(search):
+            part.pick_near(near)
+        return Search(search.target, np.inf, search.rng, search.proposal).temper()
+
     def refined(self, search: Search, samples: Sequence[Sequence[Samples]]) -> Analysis:
         """With an evidence corrected by more of the data, and by further `samples` of each run."""
         new = _new_parts(search)
@@ -154,10 +164,7 @@ class Contender:
         # Points picked for a posterior may leave an event no support just beyond it, where the
         # further samples let it spread.
         for _ in range(2 if any(part.has_noisy_events for part in new) else 1):
-            near = self.model.prior_map.values(search.proposal.draw(2 * CHUNK_DRAWS, search.rng))
-            for part in new:
-                part.pick_near(near)
-            search = Search(search.target, np.inf, search.rng, search.proposal).temper()
+            search = self.refocused(search)
         search.draw(2 * CLOSE_PICKS)
         search.learn()
         for _ in range(2):

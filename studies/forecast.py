@@ -31,10 +31,14 @@ from bhpop.studies.redshift_bins import catalog_statistics
 
 # Full calls and the error in ln(evidence): for a first look at two rivals, and for one model alone.
 ROUGH, ALONE = (64, 0.5), (256, 0.1)
+# Rough fits are too narrow, so this many catalogs are fitted again for their widths.
+WIDTH_CATALOGS = 25
 FULL_DRAWS = 500
 # Beyond this, an ln Bayes factor is far from any threshold, and a rough value will do.
 DECISIVE = 6.0
 EVEN_SAMPLES = 1024
+# An event that wants this many times its samples would narrow the posterior of a hard edge.
+EDGE_FACTOR = 32
 INJECTIONS_PER_EVENT, MIN_INJECTIONS = 2500, 200_000
 FULL_SAMPLES, MAX_FULL_SAMPLES = 4096, 4_000_000
 PILOT_EVENTS = 10
@@ -104,7 +108,12 @@ class ForecastJob:
         try:
             rate = truth.pop("rate")
             runs = draw_arrivals(hypothesis.model, truth, rate, self.plan, self.n_new, rng)
-            return record | {"sizes": self._follow(runs, side, number < self.verified, rng)}
+            rows = self._follow(runs, side, number < self.verified, rng)
+            if len(self.contenders) > 1 and repeat < WIDTH_CATALOGS:
+                alone = self._quick_fits([self.contenders[side]], runs, rng)
+                for row, ((analysis,), _) in zip(rows, alone, strict=True):
+                    row["width_90"] = analysis.widths()
+            return record | {"sizes": rows}
         except (FitError, ModelError) as error:
             return record | {"failure": str(error)}
 
@@ -121,24 +130,21 @@ class ForecastJob:
         )
         years = np.concatenate([run.years for run in runs])
         rows = []
-        quick = list(self._quick_fits(runs, rng))
+        quick = list(self._quick_fits(self.contenders, runs, rng))
         for size, (analyses, factors) in zip(self.sizes, quick, strict=True):
-            quantiles = analyses[side].posterior.quantiles()
-            rows.append(
-                {
-                    "years": years[size - self.n_observed - 1],
-                    "statistics": _statistics(analyses, features[:size]),
-                    "width_90": {name: q["q95"] - q["q05"] for name, q in quantiles.items()},
-                }
-            )
+            row = {"years": years[size - self.n_observed - 1]}
+            row["statistics"] = _statistics(analyses, features[:size])
+            if len(analyses) == 1:
+                row["width_90"] = analyses[0].widths()
             if verify and (_close(analyses) or len(analyses) == 1):
-                rows[-1]["full_statistics"] = _statistics(
-                    self._full_fits(runs, size, rng, analyses, factors), features[:size]
-                )
+                full = self._full_fits(self.contenders, runs, size, rng, analyses, factors)
+                row["full_statistics"] = _statistics(full, features[:size])
+                row["full_width_90"] = full[side].widths()
+            rows.append(row)
         return rows
 
     def _quick_fits(
-        self, runs: Sequence[Arrivals], rng: np.random.Generator
+        self, contenders: Sequence[Contender], runs: Sequence[Arrivals], rng: np.random.Generator
     ) -> Iterator[tuple[list[Analysis], dict[int, np.ndarray]]]:
         """Each size's fits, which start from the last ones, and any `sample_factors` by run."""
         samples = {
@@ -146,34 +152,36 @@ class ForecastJob:
             for i, run in enumerate(runs)
             if len(run.years)
         }
-        rows = [{i: event_rows(c.model, s) for i, s in samples.items()} for c in self.contenders]
-        proposals = [list(contender.proposals) for contender in self.contenders]
+        rows = [{i: event_rows(c.model, s) for i, s in samples.items()} for c in contenders]
+        proposals = [list(contender.proposals) for contender in contenders]
         for step, size in enumerate(self.sizes):
             counts = {i: count for i, count in enumerate(self._counts(runs, size)) if count}
             factors = {}
             try:
                 searches = []
-                for contender, own, earlier in zip(self.contenders, rows, proposals, strict=True):
+                for contender, own, earlier in zip(contenders, rows, proposals, strict=True):
                     first = {
                         i: {name: c[:n] for name, c in own[i].items()} for i, n in counts.items()
                     }
-                    searches.append(contender.search(first, step, earlier, rng))
+                    search = contender.search(first, step, earlier, rng)
+                    searches.append(contender.refocused(search) if len(contenders) == 1 else search)
                     earlier.append(searches[-1].proposal)
                 effort = ROUGH if len(searches) == 2 else ALONE
                 analyses = [Analysis.of(s.target.model, quick_sample(s, *effort)) for s in searches]
-                if _close(analyses):
+                if _close(analyses) or len(analyses) == 1:
                     factors = dict(zip(counts, sample_factors(searches, analyses), strict=True))
+                if _close(analyses) or any(f.max() >= EDGE_FACTOR for f in factors.values()):
                     further = [runs[i].even_samples(EVEN_SAMPLES * f) for i, f in factors.items()]
                     analyses = [
-                        c.refined(s, further)
-                        for c, s in zip(self.contenders, searches, strict=True)
+                        c.refined(s, further) for c, s in zip(contenders, searches, strict=True)
                     ]
             except FitError:
-                analyses = self._full_fits(runs, size, rng)
+                analyses = self._full_fits(contenders, runs, size, rng)
             yield analyses, factors
 
     def _full_fits(
         self,
+        contenders: Sequence[Contender],
         runs: Sequence[Arrivals],
         size: int,
         rng: np.random.Generator,
@@ -191,7 +199,7 @@ class ForecastJob:
                 events = Catalog([Event(str(row), own) for row, own in enumerate(samples)])
                 sets.append((events, self._injections(place, rng)))
         analyses = []
-        for place, model in enumerate(contender.model for contender in self.contenders):
+        for place, model in enumerate(contender.model for contender in contenders):
             target = ProductTarget([CatalogTarget(Likelihood(model, *data)) for data in sets])
             search = Search(
                 target, np.inf, rng, quick[place].surroundings(model, rng) if quick else None

@@ -94,7 +94,7 @@ def _outlook(
             for s, n in zip(signals[name], nulls, strict=True)
         ]
         tests[name] = {"side": "above" if higher else "below"} | _curve(rows, sizes, typical)
-    excluded = None
+    measured, excluded = [record for record in own if "width_90" in record["sizes"][0]], None
     if (credibility := signals.get("growth_credibility")) is not None:
         shares = np.mean((credibility > 0.95) | (credibility < 0.05), axis=1)
         errors = np.maximum(np.sqrt(shares * (1 - shares) / len(own)), 1 / (len(own) + 1))
@@ -108,7 +108,7 @@ def _outlook(
         "zero_growth_excluded": excluded,
         "width_90": {
             name: dict(zip(map(str, sizes), map(quantiles, widths), strict=True))
-            for name, widths in _columns(own, "width_90").items()
+            for name, widths in (_columns(measured, "width_90") if measured else {}).items()
         },
     }
 

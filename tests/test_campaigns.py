@@ -90,6 +90,18 @@ def test_quick_evidences_agree_with_full_fits(rivals):
     assert np.abs(quick - full).max() < 0.3
 
 
+def test_quick_widths_agree_with_full_fits():
+    run("forecast --model evolving-truncated --sizes 100,400 --catalogs 16 --verify 16", "widths")
+    records = json.loads((RUNS / "widths/catalogs.json").read_text())["catalogs"]
+    for rows in zip(*(record["sizes"] for record in records), strict=True):
+        ratios = {
+            name: np.median([row["width_90"][name] / row["full_width_90"][name] for row in rows])
+            for name in rows[0]["width_90"]
+        }
+        print({name: f"{ratio:.2f}" for name, ratio in ratios.items()})
+        assert list(ratios.values()) == pytest.approx([1] * len(ratios), abs=0.1)
+
+
 def test_thresholds_hold_on_fresh_catalogs(rivals):
     summary = run(f"{rivals} --catalogs 500", "forecast")
     assert summary["failed"] < 10
