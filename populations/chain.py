@@ -67,9 +67,13 @@ class RemnantChain(Part):
         return "redshift" in self.progenitors.inputs + self.remnant.inputs
 
     @property
+    def own_parameters(self) -> tuple[str, ...]:
+        """Those of the scatter and the tail, which belong to neither stage."""
+        return ("sigma", "c", "log_f_pl") if self.second_generation else ("sigma",)
+
+    @property
     def inputs(self) -> tuple[str, ...]:
-        tail = ("c", "log_f_pl") if self.second_generation else ()
-        names = (*self.progenitors.inputs, *self.remnant.inputs, "sigma", *tail)
+        names = (*self.progenitors.inputs, *self.remnant.inputs, *self.own_parameters)
         return ("log_mass_1", "log_mass_2", *(n for n in names if n != "progenitor_mass"))
 
     @property

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any
 
 import jax.numpy as jnp
@@ -101,10 +102,11 @@ def progenitor_model(
         raise ModelError(
             f"{name}: decorate the progenitor function with @bhpop.density or @bhpop.log_density"
         )
-    for option in options.keys() - {field.name for field in fields(Model)}:
-        raise unknown("option", option, ["parameters", *(field.name for field in fields(Model))])
-    if not callable(remnant) and not isinstance(remnant, Part):
-        raise ModelError(f"{name}: the remnant map must be a function or a bhpop.RemnantTable")
+    known = [field.name for field in fields(Model)]
+    for option in options.keys() - known:
+        raise unknown("option", option, known)
+    if isinstance(remnant, str | Path):
+        raise ModelError(f"{name}: for a file, write remnant=bhpop.RemnantTable({str(remnant)!r})")
     if isinstance(remnant, Part):
         raise ModelError(f"{name}: a remnant map is a plain function; remove its decorator")
     chain = RemnantChain(progenitors, Formula(remnant), second_generation=second_generation)
@@ -140,7 +142,7 @@ def _refuse_shared_names(
     name: str, chain: RemnantChain, pairing: Part, rate: Part, declared: Mapping[str, Any]
 ) -> None:
     """A parameter that its author takes to be new must not also steer a built-in stage."""
-    own, built_in = set[str](), {"sigma", *(("c", "log_f_pl") if chain.second_generation else ())}
+    own, built_in = set[str](), set(chain.own_parameters)
     for stage, unchanged in (
         (chain.progenitors, chain.progenitors is broken_power_law_progenitors),
         (chain.remnant, chain.remnant.function in BUILT_IN_MAPS),

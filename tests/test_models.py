@@ -129,6 +129,7 @@ def test_a_map_that_calls_a_table_leaves_no_remnant_beyond_it(tmp_path):
         ({"remnant": lambda progenitor_mass, z: z}, "'z' of <lambda> is not progenitor_mass"),
         ({"remnant": lambda progenitor_mass, mass_1: mass_1}, "'mass_1' of <lambda> is not"),
         ({"remnant": "grid.csv"}, "RemnantTable"),
+        ({"remnant": 3}, "3 must be a function"),
         ({"growth": "m_tr"}, "'m_tr' must be a function"),
         ({"priors": {}}, "unknown option 'priors'"),
     ],
