@@ -73,6 +73,14 @@ def _new_parts(search: Search) -> list[SparseTarget]:
     return [part for part in search.target.parts if isinstance(part, SparseTarget)]
 
 
+def refocused(search: Search) -> Search:
+    """On points picked near the posterior found. Those of an earlier one clip its tails."""
+    near = search.target.model.prior_map.values(search.proposal.draw(2 * CHUNK_DRAWS, search.rng))
+    for part in _new_parts(search):
+        part.pick_near(near)
+    return Search(search.target, np.inf, search.rng, search.proposal).temper()
+
+
 def sample_factors(searches: Sequence[Search], analyses: Sequence[Analysis]) -> list[np.ndarray]:
     """For the new events of each run: how many times as many samples a precise evidence needs.
 
@@ -150,13 +158,6 @@ class Contender:
         ]
         return Search(ProductTarget(new + self.observed), np.inf, rng, start).temper()
 
-    def refocused(self, search: Search) -> Search:
-        """On points picked near the posterior found. Those of an earlier one clip its tails."""
-        near = self.model.prior_map.values(search.proposal.draw(2 * CHUNK_DRAWS, search.rng))
-        for part in _new_parts(search):
-            part.pick_near(near)
-        return Search(search.target, np.inf, search.rng, search.proposal).temper()
-
     def refined(self, search: Search, samples: Sequence[Sequence[Samples]]) -> Analysis:
         """With an evidence corrected by more of the data, and by further `samples` of each run."""
         new = _new_parts(search)
@@ -164,7 +165,7 @@ class Contender:
         # Points picked for a posterior may leave an event no support just beyond it, where the
         # further samples let it spread.
         for _ in range(2 if any(part.has_noisy_events for part in new) else 1):
-            search = self.refocused(search)
+            search = refocused(search)
         search.draw(2 * CLOSE_PICKS)
         search.learn()
         for _ in range(2):

@@ -1,7 +1,7 @@
 """Future catalogs under each hypothesis, and the statistics that would tell them apart."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from bhpop.catalogs.injections import Injections
 from bhpop.likelihood.adaptation import Search
 from bhpop.likelihood.exact import Likelihood
 from bhpop.likelihood.importance import importance_sample, quick_sample
-from bhpop.likelihood.sparse import event_rows
+from bhpop.likelihood.sparse import Rows, event_rows
 from bhpop.likelihood.target import CatalogTarget, ProductTarget
 from bhpop.runtime.errors import FitError, ModelError
 from bhpop.runtime.runner import task_generator
@@ -24,6 +24,7 @@ from bhpop.studies.contenders import (
     Contender,
     Data,
     Hypothesis,
+    refocused,
     sample_factors,
 )
 from bhpop.studies.mock_fits import one_of
@@ -42,12 +43,15 @@ EDGE_FACTOR = 32
 INJECTIONS_PER_EVENT, MIN_INJECTIONS = 2500, 200_000
 FULL_SAMPLES, MAX_FULL_SAMPLES = 4096, 4_000_000
 PILOT_EVENTS = 10
+# By contender, then by run.
+Terms = Mapping[Contender, Mapping[int, Rows]]
 
 
-def _close(analyses: Sequence[Analysis]) -> bool:
-    return (
-        len(analyses) == 2 and abs(analyses[0].log_evidence - analyses[1].log_evidence) < DECISIVE
-    )
+class QuickFits(NamedTuple):
+    """`factors` has `sample_factors` by run, or is None where a full fit would add nothing."""
+
+    analyses: list[Analysis]
+    factors: dict[int, np.ndarray] | None
 
 
 def _statistics(analyses: Sequence[Analysis], features: np.ndarray) -> dict[str, float]:
@@ -59,6 +63,31 @@ def _statistics(analyses: Sequence[Analysis], features: np.ndarray) -> dict[str,
         order = 0.5 + np.arctan(growth.mean() / growth.std()) / np.pi
         statistics["growth_credibility"] = float((1 - 1e-6) * np.mean(growth > 0) + 1e-6 * order)
     return statistics | catalog_statistics(*point_estimates(features))
+
+
+def _event_terms(contenders: Sequence[Contender], runs: Sequence[Arrivals]) -> Terms:
+    samples = {
+        i: run.even_samples(np.full(len(run.years), EVEN_SAMPLES))[0]
+        for i, run in enumerate(runs)
+        if len(run.years)
+    }
+    return {c: {i: event_rows(c.model, s) for i, s in samples.items()} for c in contenders}
+
+
+def _finished(
+    contenders: Sequence[Contender], searches: Sequence[Search], runs: Mapping[int, Arrivals]
+) -> QuickFits:
+    """Further samples go to a close contest, and to a lone fit that an edge cuts deeply."""
+    rivals = len(searches) == 2
+    effort = ROUGH if rivals else ALONE
+    analyses = [Analysis.of(s.target.model, quick_sample(s, *effort)) for s in searches]
+    if rivals and abs(analyses[0].log_evidence - analyses[1].log_evidence) >= DECISIVE:
+        return QuickFits(analyses, None)
+    factors = dict(zip(runs, sample_factors(searches, analyses), strict=True))
+    if rivals or any(f.max() >= EDGE_FACTOR for f in factors.values()):
+        further = [runs[i].even_samples(EVEN_SAMPLES * f) for i, f in factors.items()]
+        analyses = [c.refined(s, further) for c, s in zip(contenders, searches, strict=True)]
+    return QuickFits(analyses, factors)
 
 
 class ForecastJob:
@@ -108,12 +137,8 @@ class ForecastJob:
         try:
             rate = truth.pop("rate")
             runs = draw_arrivals(hypothesis.model, truth, rate, self.plan, self.n_new, rng)
-            rows = self._follow(runs, side, number < self.verified, rng)
-            if len(self.contenders) > 1 and repeat < WIDTH_CATALOGS:
-                alone = self._quick_fits([self.contenders[side]], runs, rng)
-                for row, ((analysis,), _) in zip(rows, alone, strict=True):
-                    row["width_90"] = analysis.widths()
-            return record | {"sizes": rows}
+            measure, verify = repeat < WIDTH_CATALOGS, number < self.verified
+            return record | {"sizes": self._follow(runs, side, measure, verify, rng)}
         except (FitError, ModelError) as error:
             return record | {"failure": str(error)}
 
@@ -123,20 +148,28 @@ class ForecastJob:
         return np.diff(reached.clip(max=size - self.n_observed))
 
     def _follow(
-        self, runs: Sequence[Arrivals], side: int, verify: bool, rng: np.random.Generator
+        self,
+        runs: Sequence[Arrivals],
+        side: int,
+        measure: bool,
+        verify: bool,
+        rng: np.random.Generator,
     ) -> list[dict[str, Any]]:
         features = np.vstack(
             [*self.features, *(summarise_data(run.data, run.detector) for run in runs)]
         )
         years = np.concatenate([run.years for run in runs])
+        terms, own = _event_terms(self.contenders, runs), self.contenders[side]
+        alone = quick = self._quick_fits(terms, runs, rng)
+        if len(terms) > 1:
+            alone = self._quick_fits({own: terms[own]}, runs, rng) if measure else []
         rows = []
-        quick = list(self._quick_fits(self.contenders, runs, rng))
-        for size, (analyses, factors) in zip(self.sizes, quick, strict=True):
+        for step, (size, (analyses, factors)) in enumerate(zip(self.sizes, quick, strict=True)):
             row = {"years": years[size - self.n_observed - 1]}
             row["statistics"] = _statistics(analyses, features[:size])
-            if len(analyses) == 1:
-                row["width_90"] = analyses[0].widths()
-            if verify and (_close(analyses) or len(analyses) == 1):
+            if alone:
+                row["width_90"] = alone[step].analyses[0].widths()
+            if verify and factors is not None:
                 full = self._full_fits(self.contenders, runs, size, rng, analyses, factors)
                 row["full_statistics"] = _statistics(full, features[:size])
                 row["full_width_90"] = full[side].widths()
@@ -144,40 +177,26 @@ class ForecastJob:
         return rows
 
     def _quick_fits(
-        self, contenders: Sequence[Contender], runs: Sequence[Arrivals], rng: np.random.Generator
-    ) -> Iterator[tuple[list[Analysis], dict[int, np.ndarray]]]:
-        """Each size's fits, which start from the last ones, and any `sample_factors` by run."""
-        samples = {
-            i: run.even_samples(np.full(len(run.years), EVEN_SAMPLES))[0]
-            for i, run in enumerate(runs)
-            if len(run.years)
-        }
-        rows = [{i: event_rows(c.model, s) for i, s in samples.items()} for c in contenders]
-        proposals = [list(contender.proposals) for contender in contenders]
+        self, terms: Terms, runs: Sequence[Arrivals], rng: np.random.Generator
+    ) -> list[QuickFits]:
+        """Each size's fits, which start from the last ones."""
+        contenders, alone, fits = list(terms), len(terms) == 1, []
+        proposals = {contender: list(contender.proposals) for contender in contenders}
         for step, size in enumerate(self.sizes):
             counts = {i: count for i, count in enumerate(self._counts(runs, size)) if count}
-            factors = {}
             try:
                 searches = []
-                for contender, own, earlier in zip(contenders, rows, proposals, strict=True):
+                for contender, rows in terms.items():
                     first = {
-                        i: {name: c[:n] for name, c in own[i].items()} for i, n in counts.items()
+                        i: {name: c[:n] for name, c in rows[i].items()} for i, n in counts.items()
                     }
-                    search = contender.search(first, step, earlier, rng)
-                    searches.append(contender.refocused(search) if len(contenders) == 1 else search)
-                    earlier.append(searches[-1].proposal)
-                effort = ROUGH if len(searches) == 2 else ALONE
-                analyses = [Analysis.of(s.target.model, quick_sample(s, *effort)) for s in searches]
-                if _close(analyses) or len(analyses) == 1:
-                    factors = dict(zip(counts, sample_factors(searches, analyses), strict=True))
-                if _close(analyses) or any(f.max() >= EDGE_FACTOR for f in factors.values()):
-                    further = [runs[i].even_samples(EVEN_SAMPLES * f) for i, f in factors.items()]
-                    analyses = [
-                        c.refined(s, further) for c, s in zip(contenders, searches, strict=True)
-                    ]
+                    search = contender.search(first, step, proposals[contender], rng)
+                    searches.append(refocused(search) if alone else search)
+                    proposals[contender].append(searches[-1].proposal)
+                fits.append(_finished(contenders, searches, {i: runs[i] for i in counts}))
             except FitError:
-                analyses = self._full_fits(contenders, runs, size, rng)
-            yield analyses, factors
+                fits.append(QuickFits(self._full_fits(contenders, runs, size, rng), None))
+        return fits
 
     def _full_fits(
         self,
