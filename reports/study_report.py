@@ -12,6 +12,7 @@ from bhpop.reports.curves import percentile_gap_figure
 from bhpop.reports.fit_report import model_table
 from bhpop.reports.page import Page, Plot
 from bhpop.reports.style import COLOURS, legend, panel, styled
+from bhpop.runtime.errors import FitError
 from bhpop.studies.ranks import by_name
 
 Summary = Mapping[str, Any]
@@ -128,6 +129,8 @@ def power_figure(summary: Summary) -> Figure:
 
 def precision_figure(summary: Summary) -> Figure:
     outlook = summary["hypotheses"][0]
+    if not outlook["width_90"]:
+        raise FitError(f"every catalog of {outlook['label']} that was to give widths failed")
     series = {
         n: ([q["median"] for q in widths.values()], None)
         for n, widths in outlook["width_90"].items()
@@ -147,7 +150,8 @@ def forecast_page(summary: Summary) -> Page:
     if summary["percentile_estimate"]:
         figure = percentile_gap_figure(summary["percentile_gaps"])
         plots.append(Plot("percentile_gap", figure, GAPS))
-    plots.append(Plot("precision", precision_figure(summary), WIDTHS))
+    if summary["hypotheses"][0]["width_90"]:
+        plots.append(Plot("precision", precision_figure(summary), WIDTHS))
     shown |= {
         "Precision": tables.precision_table(summary),
         "Truths": tables.truth_table(summary),

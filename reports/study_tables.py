@@ -216,7 +216,7 @@ def threshold_table(summary: Summary) -> TextTable:
         [
             outlook["label"],
             STATISTICS[name],
-            *[_cell(observed, name, ".3g")][: bool(observed)],
+            *([_statistic(observed[name])] if observed else []),
             *(f"{test['side']} {_statistic(row['threshold'])}" for row in test["by_size"].values()),
         ]
         for outlook in summary["hypotheses"]

@@ -228,3 +228,7 @@ def test_a_forecast_from_values_finds_strong_evolution(tmp_path):
     records = json.loads((tmp_path / "out/catalogs.json").read_text())["catalogs"]
     credible = [r["sizes"][1]["statistics"]["growth_credibility"] for r in records]
     assert 0.99 < max(credible) < 1 and len(set(credible)) == 6 and "uncertain by" in repr(study)
+    study.info["hypotheses"][0]["width_90"].clear()
+    assert not (study.save(tmp_path / "no-widths") / "precision.png").exists()
+    with pytest.raises(FitError, match="to give widths"):
+        study.plot_precision()
