@@ -82,6 +82,12 @@ def model_table(settings: Summary) -> TextTable:
     return TextTable(("parameter", "prior"), list(settings["priors"].items()), note)
 
 
+def _described_model_table(fit: Derived, summary: Summary) -> TextTable:
+    table = model_table(summary["model"])
+    rows = [[name, prior, fit.model.parameters[name].description] for name, prior in table.rows]
+    return TextTable((*table.header, "meaning"), rows, table.note)
+
+
 def _monte_carlo_table(summary: Summary) -> TextTable:
     noise, events = summary["diagnostics"]["monte_carlo"], summary["data"]["events"]
     effective = noise["median_effective_samples"]
@@ -111,7 +117,7 @@ def _uncorrected_page(fit: Derived, summary: Summary) -> Page:
         "training detector's selection and noise; pass injections to make them exact."
     )
     plot = Plot("corner", posterior_figure(fit), "Uncorrected draws; contours hold 50% and 90%.")
-    tables = {"Parameters": parameter_table(summary), "Model": model_table(summary["model"])}
+    tables = {"Parameters": parameter_table(summary), "Model": _described_model_table(fit, summary)}
     return Page(f"Neural posterior of {fit.model.name}", answer, [plot], tables)
 
 
@@ -140,7 +146,7 @@ def fit_page(fit: Derived, summary: Summary) -> Page:
     tables = {
         "Parameters": parameter_table(summary),
         "Monte Carlo error": _monte_carlo_table(summary),
-        "Model": model_table(summary["model"]),
+        "Model": _described_model_table(fit, summary),
     }
     return Page(f"Fit of {fit.model.name}", answer + ".", plots, tables)
 

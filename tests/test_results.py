@@ -141,6 +141,7 @@ def test_names_stay_text_in_the_report(mock, tmp_path):
     page = (folder / "report.html").read_text()
     assert "&lt;script&gt;mock" in page and "&lt;b&gt;" in page
     assert "<script>" not in page and "<b>" not in page
+    assert f"<td>{model.parameters['beta'].description}</td>" in page
     assert page.count("data:image/png;base64,") == len(list(folder.glob("*.png"))) == 5
 
 
