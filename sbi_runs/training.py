@@ -203,7 +203,7 @@ def _optimise(
                     )
                 with bank.journal.writing(CHECKPOINT) as path:
                     np.savez(path, allow_pickle=False, **network.weights(), **asdict(progress))
-                bar.set_postfix_str(f"validation loss {progress.losses[-1]:.2f}")
+                bar.set_postfix_str(f"validation loss {progress.losses[-1]:.2f}", refresh=False)
                 bar.update(int(100 * min(progress.share / progress.end, 1)) - bar.n)
 
 
