@@ -21,6 +21,7 @@ from bhpop.sbi_runs.estimator import SHIPPED_FOLDER, Estimator
 from bhpop.sbi_runs.summaries import summarise_events
 from bhpop.sbi_runs.training import train_estimator
 from bhpop.simulators.detector import Detector, find_detector
+from bhpop.studies.derived import growth_record
 from bhpop.studies.two_routes import corrected
 
 if TYPE_CHECKING:
@@ -138,7 +139,7 @@ def infer(
         "corrected": False,
         "parameters": posterior.quantiles(),
         "ess": len(posterior),
-        "growth_credibility": result.growth_credibility(),
+        **growth_record(result),
         "model": registry.describe(found.model),
         "settings": {"sampler": "neural", "draws": len(posterior), "seed": seed},
         "diagnostics": {},

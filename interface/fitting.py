@@ -21,7 +21,7 @@ from bhpop.runtime.errors import InputError, unknown
 from bhpop.runtime.formats import read_json, reading
 from bhpop.runtime.output import SUMMARY
 from bhpop.runtime.tables import write_table
-from bhpop.studies.derived import Derived
+from bhpop.studies.derived import Derived, growth_record
 from bhpop.studies.reweighting import reweighted_events
 
 if TYPE_CHECKING:
@@ -154,7 +154,7 @@ def exact_result(likelihood: Likelihood, exact: ExactFit, settings: dict[str, An
         "ess": exact.ess,
         "log_evidence": exact.log_evidence,
         "log_evidence_error": exact.log_evidence_error,
-        "growth_credibility": result.growth_credibility(),
+        **growth_record(result),
         "model": registry.describe(likelihood.model),
         "settings": settings,
         "diagnostics": exact.diagnostics,

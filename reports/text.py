@@ -87,9 +87,11 @@ def growth_basis(settings: Mapping[str, Any]) -> str:
 
 
 def growth_finding(summary: Mapping[str, Any]) -> str:
+    before = summary.get("prior_growth_credibility")
     return (
-        f"a {summary['growth_credibility']:.1%} probability that masses grow with redshift"
+        f"a probability of {summary['growth_credibility']:.1%} that masses grow with redshift"
         + growth_basis(summary["model"])
+        + ("" if before is None else f" (the prior alone gives {before:.0%})")
     )
 
 

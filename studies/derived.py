@@ -22,6 +22,7 @@ from bhpop.studies.carbon import GapEdge
 
 CURVE_DRAWS, RATE_GRID_DRAWS = 512, 64
 Numbers = Sequence[float] | np.ndarray
+PRIOR_DRAWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -241,3 +242,12 @@ def _curves(
     return over_draws(
         lambda v: stage(log_masses, {**v, "limits": limits, "redshift": redshift}), draws
     )
+
+
+def growth_record(fit: Derived) -> dict[str, float | None]:
+    """The credibility of growth beside the prior's, which uninformative data merely repeat."""
+    credibility = before = fit.growth_credibility()
+    if credibility is not None:
+        prior = Posterior(fit.model.draw_prior(PRIOR_DRAWS))
+        before = Derived(fit.model, prior).growth_credibility()
+    return {"growth_credibility": credibility, "prior_growth_credibility": before}

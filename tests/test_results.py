@@ -11,7 +11,7 @@ from scipy import stats
 import bhpop
 from bhpop.catalogs.events import Catalog
 from bhpop.catalogs.posterior import Posterior
-from bhpop.studies.derived import Derived
+from bhpop.studies.derived import Derived, growth_record
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 
@@ -132,6 +132,14 @@ def test_bayes_factor_matches_the_savage_dickey_ratio(mock):
     longer = bhpop.fit(nested.model, mock.events, replace(mock.injections, analysis_time=2.0))
     with pytest.raises(bhpop.BhpopError, match="other injections"):
         bhpop.compare(nested, longer)
+
+
+@pytest.mark.parametrize("measure", [lambda b_1: b_1, None])
+def test_the_credibility_of_growth_stands_beside_the_priors(fit, measure):
+    model = replace(fit.model.with_priors(b_1="Uniform(-1, 3)"), growth=measure)
+    record = growth_record(Derived(model, fit.posterior))
+    assert record["prior_growth_credibility"] == pytest.approx(0.75, abs=0.01 if measure else 0.06)
+    assert f"prior alone gives {fit.info['prior_growth_credibility']:.0%}" in str(fit.summary())
 
 
 def test_names_stay_text_in_the_report(mock, tmp_path):
