@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from bhpop.populations.model import RATE_NAMES
 from bhpop.reports import study_tables as tables
 from bhpop.reports.charts import rank_figure, size_figure
 from bhpop.reports.curves import percentile_gap_figure
@@ -54,7 +55,9 @@ def recovery_rank_figure(records: Records) -> Figure:
 
 def recovery_width_figure(summary: Summary) -> Figure:
     by_size = summary["by_size"]
-    names = [name for name, row in next(iter(by_size.values())).items() if "median_width_90" in row]
+    # A catalog of a given size has no true rate: its fitted rate grows with that size.
+    first = next(iter(by_size.values()))
+    names = [n for n, row in first.items() if "median_width_90" in row and n not in RATE_NAMES]
     series = {n: ([rows[n]["median_width_90"] for rows in by_size.values()], None) for n in names}
     return size_figure(list(map(int, by_size)), {"": series}, WIDTH, log=True)
 

@@ -56,10 +56,11 @@ def recovery_answer(summary: Summary) -> str:
         )
     else:
         outcome = "shows no miscalibration" if summary["calibrated"] else "is NOT calibrated"
+        pooled = " over all sizes together" * (len(summary["by_size"]) > 1)
         finding = (
             f"In {summary['catalogs']:,} catalogs, the {summary['route']} route {outcome}: the "
-            f"smallest rank-test p is {summary['smallest_p_value']:.2g}, against a limit of "
-            f"{summary['p_value_limit']:.2g}."
+            f"smallest rank-test p{pooled} is {summary['smallest_p_value']:.2g}, against a limit "
+            f"of {summary['p_value_limit']:.2g}."
         )
     return f"{finding} {_failures(summary)}"
 
@@ -161,9 +162,10 @@ def forecast_answer(summary: Summary) -> str:
         else f"does not reach {level}% by {largest:,} events"
         for level, goal in test["reach"].items()
     )
+    outcome = f"{half}, and {most}" if test["reach"]["50"] else half
     return (
         f"If {first['label']} is true, and new events come from {_plan(summary)}, the chance that "
-        f"{aim} {half}, and {most}. These chances are uncertain by up to ±{error:.2f}, which more "
+        f"{aim} {outcome}. These chances are uncertain by up to ±{error:.2f}, which more "
         f"catalogs would reduce. {_failures(summary)}"
     )
 

@@ -130,6 +130,8 @@ def test_a_small_recovery_is_calibrated_and_narrows_with_size(tmp_path):
     assert large < 0.8 * small
     saved = json.loads((study.save(tmp_path / "out") / "catalogs.json").read_text())
     assert len(saved["catalogs"]) == 16
+    shown = {text.get_text().strip() for text in study.plot_widths().legends[0].get_texts()}
+    assert "kappa" in shown and "rate" not in shown
 
 
 def test_a_study_compiles_for_each_shape_and_not_for_each_catalog():
