@@ -148,7 +148,7 @@ def _golomb(
     jobs = {name: (model, events, injections) for name, model in golomb.models().items()}
     notes = {
         "Models": golomb.DEPARTURES,
-        "Mass-gap edge": f"G's own fit is not printed; this is {edge.source}.",
+        "Mass-gap edge": f"The paper's own fit is not printed; this is {edge.source}.",
     }
     if spin_events or _have(COMPONENT_SPINS, events, injections):
         jobs = {
@@ -166,7 +166,7 @@ def _golomb(
         notes["Spins"] += (
             f" With them, the variance of ln L has a median of {noise['median_variance']:.2f} and "
             f"exceeds 1 in {noise['share_above_one']:.0%} of the posterior. Above 5%, `bhpop fit` "
-            "refuses; this one fit keeps only G's own guard of 4N effective injections."
+            "refuses; this one fit keeps only the paper's guard of 4N effective injections."
         )
     numbers = golomb.numbers(fits, {name: f.info["ess"] for name, f in fits.items()}, edge)
     return Reproduction(
@@ -194,9 +194,9 @@ def _fishbach(
     fits = fitted(jobs)
     checks = fishbach.Checks.of(fits, (events, injections), random_generator(seed))
     spins = (
-        "A Gaussian in χeff, as in F."
+        "A Gaussian in χeff, as in the paper."
         if spin
-        else "Not modelled, as some data lack χeff; F fitted it."
+        else "Not modelled, as some data lack χeff; the paper fitted it."
     )
     info = {
         "numbers": fishbach.numbers(

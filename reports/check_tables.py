@@ -71,10 +71,12 @@ def _ours(row: Summary) -> list[str]:
 
 def quoted_table(summary: Summary) -> TextTable:
     rows = [[row["quantity"], row["paper"], *_ours(row)] for row in summary["numbers"]]
+    carbon = any("s_300" in row["quantity"] for row in summary["numbers"])
     note = (
-        "Medians with 90% intervals; masses in M☉, rates in Gpc⁻³ yr⁻¹ and s_300 in keV barn. The "
-        "error is that of our posterior draws. It leaves out the noise of "
-        "the samples and injections."
+        "Medians with 90% intervals; masses in M☉; rates in Gpc⁻³ yr⁻¹"
+        + "; s_300 in keV barn" * carbon
+        + ". The error is that of our posterior draws, without the noise of the samples and "
+        "injections."
     )
     return TextTable(("quantity", "paper", "here", "Monte Carlo error"), rows, note)
 
@@ -92,9 +94,10 @@ def data_table(summary: Summary) -> TextTable:
         if summary[key]
     ]
     counts = [event["samples"] for event in data["events"]]
+    samples = " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
     rows = [
         ["Source", origin],
-        ["Events", f"{data_note(data)} {min(counts):,} to {max(counts):,} samples each."],
+        ["Events", f"{data_note(data)} {samples} samples each."],
         ["Against the paper's list", ". ".join(differences) or "The same events."],
         ["Injections", injections.get("path", "In memory").rpartition("/")[2]],
         *map(list, summary["notes"].items()),

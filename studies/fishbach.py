@@ -24,8 +24,9 @@ WITHOUT = "-without-GW190521"
 THINNING = {f"{LINEAR}-thinned-{share:.0%}".rstrip("%"): share for share in (0.0, 0.5, 0.9)}
 CHECK_DRAWS = 512
 DEPARTURES = (
-    "F used Planck 2015; here the cosmology is the LVK's. F's test of the sensitivity used O3a "
-    "alone and does not state its priors; here it uses all events, with those of linear-truncated."
+    "The paper used Planck 2015; here the cosmology is the LVK's. Its test of the sensitivity used "
+    "O3a alone and does not state its priors; here that test uses all events, with the priors of "
+    "linear-truncated."
 )
 
 

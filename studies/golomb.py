@@ -25,9 +25,9 @@ FIDUCIAL = {
 }
 FIDUCIAL_SPINS = "spins-fiducial"
 DEPARTURES = (
-    "G used Planck 2018 and an unbounded second-generation tail; here the cosmology is the LVK's, "
-    "and the tail ends at 100 M☉ as the injections do. G does not state its wide prior on "
-    "m_tr_dot; this is U(−50, 60), from its authors' code."
+    "The paper used Planck 2018 and an unbounded second-generation tail; here the cosmology is the "
+    "LVK's, and the tail ends at 100 M☉ as the injections do. The paper does not state its wide "
+    "prior on m_tr_dot; this is U(−50, 60), from its authors' code."
 )
 
 
