@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -13,8 +14,16 @@ os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", _CACHE.name)
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 # Test processes share the cores, and threads that spin while they wait would starve each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Tracing makes many short-lived objects, and each full collection walks all of JAX and torch.
+gc.set_threshold(50_000)
 
 ROOT = Path(__file__).resolve().parents[1]
+
+
+@pytest.fixture(autouse=True)
+def no_bars_from_slow_steps(monkeypatch):
+    """What a test finds on standard error must not depend on the machine's speed."""
+    monkeypatch.setattr("bhpop.runtime.progress.LOG_SECONDS", 3600)
 
 
 @pytest.fixture(scope="session")
@@ -55,8 +64,9 @@ def peer(tmp_path_factory):
         folder = tmp_path_factory.mktemp("peer")
         (folder / "request.json").write_text(json.dumps(request, default=str))
         command = [ROOT / "benchmarks/peer.py", "evaluate", "request.json", "reply.json"]
-        # XLA otherwise spends most of the time folding the data into its program.
+        # The data are constants of its program; folding and caching them is slow.
         flags = {"XLA_FLAGS": "--xla_disable_hlo_passes=constant_folding"}
+        flags["JAX_ENABLE_COMPILATION_CACHE"] = "false"
         subprocess.run([sys.executable, *command], cwd=folder, check=True, env=os.environ | flags)
         reply = json.loads((folder / "reply.json").read_text())
         return {name: [row[name] for row in reply] for name in reply[0]}

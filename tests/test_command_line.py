@@ -119,7 +119,7 @@ def test_simulate_fit_and_compare_beside_a_users_own_likelihood_module(tmp_path)
         "compare a b --out both",
     ):
         done = subprocess.run(
-            [sys.executable, "-m", "bhpop", *shlex.split(command)],
+            [sys.executable, "-m", "bhpop", *shlex.split(command), "--quiet"],
             cwd=tmp_path,
             capture_output=True,
         )

@@ -12,7 +12,6 @@ from helpers import assert_plots
 import bhpop
 from bhpop.catalogs.events import Catalog
 from bhpop.cli import main
-from bhpop.runtime import progress
 from bhpop.runtime.journal import Journal
 from bhpop.sbi_runs import training
 from bhpop.sbi_runs.estimator import SHIPPED_FOLDER
@@ -220,8 +219,7 @@ def test_training_resumes_and_refuses_changed_settings(small_model, tmp_path, mo
     assert losses[0] == first > losses[-1]
 
 
-def test_a_short_training_leaves_a_log_empty(small_model, monkeypatch, capsys):
-    monkeypatch.setattr(progress, "LOG_SECONDS", 3600)
+def test_a_short_training_leaves_a_log_empty(small_model, capsys):
     bhpop.show_progress()
     bhpop.train(small_model, **SMALL, minutes=1e-3)
     assert not capsys.readouterr().err

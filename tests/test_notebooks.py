@@ -17,6 +17,8 @@ def test_a_notebook_runs(path, tmp_path):
         cell.source = re.sub(
             r"^([A-Z_]+) = .*", lambda m: f"{m[1]} = {SMALL[m[1]]}", cell.source, flags=re.M
         )
+    # A bar appears only once a step has been slow, and would pass for a warning below.
+    notebook.cells.insert(0, nbformat.v4.new_code_cell("import bhpop; bhpop.show_progress(False)"))
     nbclient.execute(notebook, cwd=tmp_path, timeout=600)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert {"text/html", "image/png"} <= {
