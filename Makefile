@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install demo test validate bench detectors estimator docs
+.PHONY: install demo test lint pytest validate bench detectors estimator docs
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -17,9 +17,14 @@ demo: install
 	$(BIN)/bhpop demo --out runs/demo --overwrite
 
 test: install
+	$(MAKE) --no-print-directory --jobs 2 lint pytest
+
+lint:
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p bhpop
+
+pytest:
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # pesummary caps numpy and matplotlib, so it has an environment of its own.

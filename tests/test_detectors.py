@@ -103,6 +103,7 @@ def test_single_event_posteriors_are_calibrated():
     assert smallest_chance(weights * detectable) < 1e-6
 
 
+@pytest.mark.validate
 def test_calibration_recovers_a_known_mixture_of_runs():
     rng, size, lvk = np.random.default_rng(0), 3_000_000, choose_cosmology()
     truth = replace(O3, scatter=0.15, offsets=np.array([0, -0.8]), time_shares=np.array([0.3, 0.5]))

@@ -33,12 +33,12 @@ def chance(name, values, count=1_000_000, **changed):
     return draws_against_density(bhpop.model(name), values, count, rng, chosen)
 
 
-@pytest.mark.parametrize("count", [1, pytest.param(12, marks=pytest.mark.validate)])
+@pytest.mark.validate
 @pytest.mark.parametrize("name", ["progenitor", "evolving-progenitor"])
-def test_a_million_draws_match_the_density_at_the_corners_of_the_prior(name, count):
-    chances = [chance(name, values) for values in corners(bhpop.model(name), count)]
+def test_a_million_draws_match_the_density_at_the_corners_of_the_prior(name):
+    chances = [chance(name, values) for values in corners(bhpop.model(name), 12)]
     print(name, "p-values:", np.round(chances, 4))
-    assert min(chances) > FALSE_ALARM / count
+    assert min(chances) > FALSE_ALARM / len(chances)
 
 
 def test_a_million_draws_match_the_density_under_strong_evolution():
@@ -73,14 +73,16 @@ def renormalised(values):
     return redshifts
 
 
-@pytest.mark.parametrize("fault", ["vertex", "renormalised", "sign"])
-def test_a_wrong_simulator_fails(fault):
+@pytest.mark.parametrize(
+    ("fault", "count"), [("vertex", 50_000), ("renormalised", 1_000_000), ("sign", 50_000)]
+)
+def test_a_wrong_simulator_fails(fault, count):
     values = {"m_tr_dot": 40}
     changed = {
         "vertex": {"progenitors": stopped_at_vertex},
         "renormalised": {"redshifts": renormalised(values)},
         "sign": {"remnants": sign_flipped},
     }
-    p = chance("evolving-progenitor", values, **changed[fault])
+    p = chance("evolving-progenitor", values, count, **changed[fault])
     print(fault, "p-value:", p)
     assert p < FALSE_ALARM

@@ -159,11 +159,14 @@ def peak_points(spins):
     return {name: rng.uniform(*span, 12) for name, span in spans.items()}
 
 
-def assert_agreement(likelihood, values, peer, **request):
+# gwpopulation's default normalisation grid, 1000 × 500, is itself off by up to 0.09 in ln L.
+QUICK_GRID, FINE_GRID = (2000, 1000), (4000, 2000)
+
+
+def assert_agreement(likelihood, values, peer, grid=FINE_GRID, **request):
     ours = likelihood.evaluate(values)
     points = [{name: column[row] for name, column in values.items()} for row in range(12)]
-    # Its default normalisation grid, 1000 × 500, is itself off by up to 0.09 in ln L.
-    theirs = peer(points=points, grid=(4000, 2000), **request)
+    theirs = peer(points=points, grid=grid, **request)
     errors = ours.log_likelihood - theirs["log_likelihood"]
     volume = np.exp(ours.log_detections) / theirs["sensitive_volume"]
     variance = ours.variance / theirs["variance"]
@@ -173,8 +176,12 @@ def assert_agreement(likelihood, values, peer, **request):
     assert volume == pytest.approx(1, rel=0.02)
 
 
-@pytest.mark.parametrize("spins", [pytest.param(False, marks=pytest.mark.validate), True])
-def test_power_law_peak_matches_gwpopulation_on_the_real_events(spins, real, data, peer):
+@pytest.mark.parametrize(
+    ("spins", "grid"),
+    [(True, QUICK_GRID)]
+    + [pytest.param(spins, FINE_GRID, marks=pytest.mark.validate) for spins in (False, True)],
+)
+def test_power_law_peak_matches_gwpopulation_on_the_real_events(spins, grid, real, data, peer):
     model = bhpop.model("power-law-peak", spin="gaussian-chi-eff" if spins else None)
     folder = data / "gwtc3"
     files = {
@@ -182,7 +189,7 @@ def test_power_law_peak_matches_gwpopulation_on_the_real_events(spins, real, dat
         "injections": folder / "injections_o1o2o3.h5",
     }
     likelihood = bhpop.Likelihood(model, *real("power-law-peak"))
-    assert_agreement(likelihood, peak_points(spins), peer, spins=spins, **files)
+    assert_agreement(likelihood, peak_points(spins), peer, grid, spins=spins, **files)
 
 
 @pytest.mark.validate

@@ -153,6 +153,7 @@ def test_a_study_compiles_for_each_shape_and_not_for_each_catalog():
     assert first > 5 and set(compiled[first:]) <= {"jit(_tile_sums)"} and len(compiled) - first < 4
 
 
+@pytest.mark.validate
 def test_a_wrong_model_shows_as_bias():
     wrong = MODEL.with_priors(alpha_1=1.5)
     study = bhpop.recover(wrong, simulated_model=MODEL, truth={"kappa": 3}, catalogs=8, n_events=40)
