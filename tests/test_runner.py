@@ -29,6 +29,7 @@ def wait_for(condition, seconds=180):
         time.sleep(0.02)
 
 
+@pytest.mark.validate
 def test_a_killed_worker_or_command_changes_no_result(tmp_path):
     with ExitStack() as stack:
 
