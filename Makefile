@@ -1,17 +1,28 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON := python$(VERSION)
 BIN := .venv/bin
-PIP := $(BIN)/pip install --quiet --quiet --disable-pip-version-check --constraint constraints.txt
+PIP_INSTALL := pip install --quiet --quiet --disable-pip-version-check
+version_of = $(shell $(1) -c 'import sys; print(*sys.version_info[:2], sep=".")' 2>/dev/null)
 
 .PHONY: install demo test lint pytest validate bench detectors estimator docs
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(PIP) "setuptools>=77" --editable ".[test]"
+# An environment of another version counts as missing.
+ifneq ($(call version_of,$(BIN)/python),$(VERSION))
+.PHONY: .venv/pyvenv.cfg
+endif
+.venv/pyvenv.cfg:
+	$(if $(filter $(VERSION),$(call version_of,$(PYTHON))),,$(error bhpop needs Python $(VERSION), \
+		and $(PYTHON) does not run it. Install it from python.org, or with `uv python install \
+		$(VERSION)`. If it is installed elsewhere, add PYTHON=/its/path to this command))
+	$(PYTHON) -m venv --clear .venv
+
+.venv/installed: pyproject.toml .venv/pyvenv.cfg
+	$(BIN)/$(PIP_INSTALL) --editable ".[test]"
 	touch $@
 
 # A strict editable install links each file, so it is redone to pick up new ones.
 install: .venv/installed
-	$(PIP) --no-deps --no-build-isolation --editable . --config-settings editable_mode=strict
+	$(BIN)/$(PIP_INSTALL) --no-deps --no-build-isolation --editable . --config-settings editable_mode=strict
 
 demo: install
 	$(BIN)/bhpop demo --out runs/demo --overwrite
@@ -27,17 +38,17 @@ lint:
 pytest:
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
-# pesummary caps numpy and matplotlib, so it has an environment of its own.
-.venv/pesummary/installed: | .venv/installed
-	$(PYTHON) -m venv .venv/pesummary
-	.venv/pesummary/bin/pip install --quiet --disable-pip-version-check pesummary
+# Each dependency group of pyproject.toml has an environment of its own.
+.venv/%/installed: pyproject.toml | .venv/installed
+	$(BIN)/python -m venv .venv/$*
+	.venv/$*/bin/$(PIP_INSTALL) --group $*
 	touch $@
 
 validate: install .venv/pesummary/installed
 	PESUMMARY_PYTHON=$(abspath .venv/pesummary/bin/python) $(BIN)/pytest -m validate -s
 
-bench: install
-	$(BIN)/python benchmarks/speed.py $(OPTIONS)
+bench: install .venv/peer/installed
+	$(BIN)/python benchmarks/speed.py --peer-python .venv/peer/bin/python $(OPTIONS)
 
 docs: install
 	$(BIN)/python docs/api.py > docs/api.md

@@ -6,6 +6,7 @@ Run as a subprocess, because gwpopulation sets JAX's precision for the whole pro
 """
 
 import logging
+from importlib.metadata import version
 from pathlib import Path
 
 import gwpopulation
@@ -180,7 +181,7 @@ def calls(request):
 
 
 def fit(request):
-    """The peer fit: nautilus with 1,000 live points, to 2,000 effective draws."""
+    """The peer fit: nautilus at its leanest accurate setting, to 2,000 effective draws."""
     import nautilus
 
     likelihood = JittedLikelihood(build_likelihood(request, double=False))
@@ -193,7 +194,9 @@ def fit(request):
         value = likelihood.log_likelihood_ratio({name: float(x) for name, x in point.items()})
         return value if value > -1e30 else -np.inf
 
-    sampler = nautilus.Sampler(prior, log_likelihood, n_live=1000, seed=request["seed"])
+    sampler = nautilus.Sampler(
+        prior, log_likelihood, n_live=300, n_networks=1, seed=request["seed"]
+    )
     sampler.run(n_eff=2000)
     draws, log_weights, _ = sampler.posterior()
     quantiles = np.quantile(
@@ -208,6 +211,10 @@ def fit(request):
     }
 
 
+def versions(request):
+    return ", ".join(f"{name} {version(name)}" for name in ("gwpopulation", "jax"))
+
+
 if __name__ == "__main__":
     logging.getLogger("bilby").setLevel(logging.ERROR)
-    serve(evaluate=evaluate, calls=calls, fit=fit)
+    serve(evaluate=evaluate, calls=calls, fit=fit, versions=versions)

@@ -69,11 +69,15 @@ def quantile_gap(fit, peer):
     )
 
 
+def run_peer(options, task, request):
+    return run_task("peer.py", task, request, python=options.peer_python)
+
+
 def fits(options):
     header("Fit", "Events", *TIMES, "Times sooner, cold")
 
     def peer_fit(model):
-        run = run_task("peer.py", "fit", real(options, 69) | {"model": model, "seed": 0})
+        run = run_peer(options, "fit", real(options, 69) | {"model": model, "seed": 0})
         title = f"The peer, {model}, {run.reply['calls']:,} calls"
         row(title, 69, run.seconds, "", "", "", run.gigabytes, "")
         return run
@@ -99,7 +103,7 @@ def fits(options):
 
 def calls(options):
     data = real(options, 59)
-    peer = run_task("peer.py", "calls", data | {"points": POINTS}).reply
+    peer = run_peer(options, "calls", data | {"points": POINTS}).reply
     ours = {}
     for model in ("progenitor", "evolving-progenitor", "power-law-peak"):
         points = peer["points"] if model == "power-law-peak" else []
@@ -195,13 +199,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--data", type=Path, default=ROOT.parent / "shared/data")
+    add("--peer-python", type=Path, required=True, help="the interpreter of the peer's environment")
     add("--parts", nargs="+", choices=PARTS, default=PARTS)
     add("--sizes", nargs="+", type=int, default=[30, 100, 1000, 3000], help="of the mock catalogs")
     add("--large-models", nargs="+", default=["progenitor"], help="for mocks of over 100 events")
     options = parser.parse_args()
     if not options.data.is_dir():
         raise SystemExit(f"skipped: the real data are not in {options.data}")
-    packages = ", ".join(f"{name} {version(name)}" for name in ("jax", "torch", "gwpopulation"))
-    print(f"{os.cpu_count()} cores; {packages}")
+    print(f"{os.cpu_count()} cores; JAX {version('jax')}, torch {version('torch')}")
+    print("The peer:", run_peer(options, "versions", {}).reply)
     for name in options.parts:
         PARTS[name](options)

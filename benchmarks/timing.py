@@ -37,7 +37,7 @@ def serve(**tasks):
     Path(reply).write_text(json.dumps(tasks[task](json.loads(Path(request).read_text()))))
 
 
-def run_task(script, task, request, cache=None):
+def run_task(script, task, request, cache=None, python=sys.executable):
     """A process of its own, with JAX's compilation cache in `cache` or else empty."""
     with tempfile.TemporaryDirectory() as scratch:
         files = Path(scratch, "request.json"), Path(scratch, "reply.json")
@@ -48,7 +48,7 @@ def run_task(script, task, request, cache=None):
         }
         start = time.perf_counter()
         process = subprocess.Popen(
-            [sys.executable, HERE / script, task, *files],
+            [python, HERE / script, task, *files],
             env=os.environ | settings,
             stdout=subprocess.DEVNULL,
         )

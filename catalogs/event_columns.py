@@ -18,7 +18,7 @@ from bhpop.populations.binaries import COMPONENT_SPINS, SPIN_RANGES, log_primary
 from bhpop.populations.cosmology import choose_cosmology
 from bhpop.runtime.errors import InputError
 
-Columns = Mapping[str, np.ndarray]
+type Columns = Mapping[str, np.ndarray]
 MASS_FRAMES = ("detector", "source")
 # Below this median, in Mpc, distances are taken to be in Gpc. No such black holes have been seen.
 NEAREST = 40.0

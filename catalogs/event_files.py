@@ -24,7 +24,7 @@ from bhpop.runtime.errors import InputError, require_positive, unknown
 from bhpop.runtime.formats import has_stamp, provenance, reading
 
 HDF5, TABLES = (".h5", ".hdf5", ".hdf"), (".csv", ".tsv", ".dat", ".txt")
-Names = str | Path | Iterable[str | Path]
+type Names = str | Path | Iterable[str | Path]
 
 
 def read_events(

@@ -66,10 +66,10 @@ class Catalog:
     def names(self) -> list[str]:
         return [event.name for event in self]
 
-    def marked(self, entries: Mapping[str, str]) -> "Catalog":
+    def marked(self, entries: Mapping[str, str]) -> Catalog:
         return Catalog([replace(event, origin={**event.origin, **entries}) for event in self])
 
-    def without(self, *names: str) -> "Catalog":
+    def without(self, *names: str) -> Catalog:
         present = [full_name(name) for name in self.names]
         for name in names:
             if full_name(name) not in present:

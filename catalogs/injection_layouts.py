@@ -14,7 +14,7 @@ from bhpop.populations.cosmology import choose_cosmology
 from bhpop.runtime.errors import InputError, unknown
 from bhpop.runtime.formats import provenance
 
-Rows = Mapping[str, np.ndarray]
+type Rows = Mapping[str, np.ndarray]
 BLOCK_ROWS = 100_000
 YEAR = 31_557_600.0
 ALIGNED_MAX_SPIN = 0.998

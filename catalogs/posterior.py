@@ -11,7 +11,7 @@ from bhpop.runtime.errors import unknown
 from bhpop.runtime.formats import buffered, check_stamp, reading, stamp
 
 QUANTILES = {"q05": 0.05, "median": 0.5, "q95": 0.95}
-Columns = Mapping[str, np.ndarray]
+type Columns = Mapping[str, np.ndarray]
 
 
 def quantiles(draws: np.ndarray) -> dict[str, float]:
@@ -38,7 +38,7 @@ class Posterior:
         """At most `count` rows, evenly spaced."""
         return np.linspace(0, len(self) - 1, min(count, len(self))).astype(int)
 
-    def spread(self, count: int) -> "Posterior":
+    def spread(self, count: int) -> Posterior:
         rows = self.spread_rows(count)
         return Posterior({name: column[rows] for name, column in self.draws.items()})
 
@@ -62,7 +62,7 @@ class Posterior:
                     group.create_variable(name, tuple(shape), data=data)
 
     @classmethod
-    def read(cls, path: Path) -> "Posterior":
+    def read(cls, path: Path) -> Posterior:
         with reading(path, "a bhpop posterior"), h5netcdf.File(path, "r") as file:
             check_stamp(file.attrs, "posterior", path)
             groups = {

@@ -47,7 +47,7 @@ class Samples:
         cosmology: Cosmology,
         spins: Mapping[str, np.ndarray] | None = None,
         max_spin: float = 1.0,
-    ) -> "Samples":
+    ) -> Samples:
         z = source.redshift
         return cls(
             source.mass_1 * (1 + z),
@@ -59,7 +59,7 @@ class Samples:
         )
 
     @classmethod
-    def joined(cls, parts: Sequence["Samples"]) -> "Samples":
+    def joined(cls, parts: Sequence[Samples]) -> Samples:
         """Parts that have the same columns and `max_spin`, end to end."""
         columns = {
             name: np.concatenate([p.columns[name] for p in parts]) for name in parts[0].columns
@@ -70,11 +70,11 @@ class Samples:
     def __len__(self) -> int:
         return len(self.log_prior)
 
-    def __getitem__(self, rows: np.ndarray | slice | int) -> "Samples":
+    def __getitem__(self, rows: np.ndarray | slice | int) -> Samples:
         spins = {name: column[rows] for name, column in self.spins.items()}
         return replace(self, **{name: getattr(self, name)[rows] for name in COLUMNS}, spins=spins)
 
-    def chunks(self) -> list["Samples"]:
+    def chunks(self) -> list[Samples]:
         return [self[start : start + CACHED_ROWS] for start in range(0, len(self), CACHED_ROWS)]
 
     @property

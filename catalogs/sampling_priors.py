@@ -13,7 +13,7 @@ from bhpop.runtime.errors import InputError
 DISTANCE_PRIORS = ("euclidean", "source-frame", "comoving-volume")
 RELEASED_MAX_SPIN = 0.99
 # By parameter, a bilby prior as "Class(arguments)". It is searched, and never evaluated.
-Stored = Mapping[str, str]
+type Stored = Mapping[str, str]
 _NUMBER = r"(-?\d+\.?\d*(?:e-?\d+)?)"
 
 
@@ -40,7 +40,7 @@ class DistancePrior:
     cosmology: str = LVK_NAME
 
     @classmethod
-    def stored(cls, stored: Stored) -> "DistancePrior | None":
+    def stored(cls, stored: Stored) -> DistancePrior | None:
         text = stored.get("luminosity_distance", "")
         powers = {"PowerLaw": _argument(text, "alpha"), "Uniform": 0.0, "LogUniform": -1.0}
         if (power := powers.get(_family(text))) is not None:

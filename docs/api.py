@@ -2,12 +2,13 @@
 
 import inspect
 import textwrap
+from annotationlib import Format
 
 import bhpop
 
 
 def signature(function):
-    plain = inspect.signature(function)
+    plain = inspect.signature(function, annotation_format=Format.FORWARDREF)
     arguments = [
         p.replace(annotation=p.empty) for p in plain.parameters.values() if p.name != "self"
     ]

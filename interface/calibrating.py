@@ -22,7 +22,7 @@ from bhpop.studies.detector_checks import predicted_against_found
 if TYPE_CHECKING:
     from bhpop.reports.page import Page
 
-Paths = Sequence[str | Path]
+type Paths = Sequence[str | Path]
 
 
 @dataclass(repr=False)
@@ -38,7 +38,7 @@ class Calibration(Result):
     def _write(self, folder: Path) -> None:
         self.detector.write(folder / FILE_NAME)
 
-    def _page(self) -> "Page":
+    def _page(self) -> Page:
         return late_report("mock").calibration_page(self.detector, self.info)
 
 

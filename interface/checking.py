@@ -47,15 +47,15 @@ class Check(Result):
             else repr(self.summary())
         )
 
-    def plot_events(self) -> "Figure":
+    def plot_events(self) -> Figure:
         return late_report("check").events_figure(self.predictions)
 
-    def plot_cumulative(self) -> "Figure":
+    def plot_cumulative(self) -> Figure:
         return late_report("check").cumulative_figure(
             {self.info["model"]["name"]: self.predictions}
         )
 
-    def _page(self) -> "Page":
+    def _page(self) -> Page:
         return late_report("check").check_page(self.predictions, self.info)
 
 

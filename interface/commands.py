@@ -52,12 +52,12 @@ def _resumable(options: Namespace) -> dict[str, Any]:
     return _named(options, "seed", "scheduler") | {"work_folder": work_folder(options)}
 
 
-def _model(options: Namespace) -> "bhpop.Model":
+def _model(options: Namespace) -> bhpop.Model:
     priors = _once_each(options.prior + options.fix)
     return bhpop.model(options.model, priors=priors, **_named(options, *_MODEL_SETTINGS))
 
 
-def _model_if_given(options: Namespace) -> "bhpop.Model | None":
+def _model_if_given(options: Namespace) -> bhpop.Model | None:
     if options.model:
         return _model(options)
     for name in _named(options, "prior", "fix", *_MODEL_SETTINGS):
@@ -65,12 +65,12 @@ def _model_if_given(options: Namespace) -> "bhpop.Model | None":
     return None
 
 
-def _events(options: Namespace, paths: list[Path]) -> "Catalog":
+def _events(options: Namespace, paths: list[Path]) -> Catalog:
     threshold = ["max_far"] if options.select or options.gwosc_tables else []
     return bhpop.read_events(paths, **_named(options, *threshold, *_DATA_CHOICES["events"]))
 
 
-def _injections(options: Namespace) -> "Injections":
+def _injections(options: Namespace) -> Injections:
     return bhpop.read_injections(
         *options.injections, **_named(options, "max_far", "min_snr", "searches")
     )
@@ -86,46 +86,46 @@ def _data(options: Namespace) -> dict[str, Any]:
     }
 
 
-def _estimator(options: Namespace) -> "Estimator":
+def _estimator(options: Namespace) -> Estimator:
     model = _model_if_given(options)
     if not (choice := options.estimator or model):
         raise InputError("give --model for a shipped network, or --estimator for your own")
     return bhpop.estimator(choice, model=model, detector=options.detector)
 
 
-def _fit(options: Namespace) -> "Result":
+def _fit(options: Namespace) -> Result:
     names = ("sampler", "effective_draws", "max_variance", "seed")
     return bhpop.fit(_model(options), **_data(options), **_named(options, *names))
 
 
-def _simulate(options: Namespace) -> "Result":
+def _simulate(options: Namespace) -> Result:
     names = ("n_events", "rate", "years", "range_factor", "snr_floor", "n_samples", "n_injections")
     given = _named(options, "detector", "seed", *names)
     return bhpop.simulate(_model(options), _once_each(options.set), **given)
 
 
-def _calibrate(options: Namespace) -> "Result":
+def _calibrate(options: Namespace) -> Result:
     name = options.name or options.out.resolve().name
     return bhpop.calibrate(
         **_data(options), name=name, **_named(options, "snr_tables", "noise", "like")
     )
 
 
-def _train(options: Namespace) -> "Result":
+def _train(options: Namespace) -> Result:
     names = ("detector", "min_events", "max_events", "minutes", "catalogs")
     return bhpop.train(_model(options), **_named(options, *names), **_resumable(options))
 
 
-def _infer(options: Namespace) -> "Result":
+def _infer(options: Namespace) -> Result:
     return bhpop.infer(_estimator(options), **_data(options), **_named(options, "draws", "seed"))
 
 
-def _crosscheck(options: Namespace) -> "Result":
+def _crosscheck(options: Namespace) -> Result:
     names = ("catalogs", "n_events", "likelihood", "coverage_catalogs")
     return bhpop.crosscheck(_estimator(options), **_named(options, *names), **_resumable(options))
 
 
-def _recover(options: Namespace) -> "Result":
+def _recover(options: Namespace) -> Result:
     if options.truth and options.set:
         raise InputError("take the truths from --truth or from --set, not both")
     return bhpop.recover(
@@ -137,7 +137,7 @@ def _recover(options: Namespace) -> "Result":
     )
 
 
-def _forecast(options: Namespace) -> "Result":
+def _forecast(options: Namespace) -> Result:
     model, fixed = _model_if_given(options), _once_each(options.against_fix)
     if not (model or options.truth):
         raise InputError("give --truth FIT_DIR, or --model with its values in --set")
@@ -169,7 +169,7 @@ def _forecast(options: Namespace) -> "Result":
     )
 
 
-def _check(options: Namespace) -> "Result":
+def _check(options: Namespace) -> Result:
     names = (
         "draws",
         "leave_out",
@@ -185,25 +185,25 @@ def _check(options: Namespace) -> "Result":
     )
 
 
-def _reproduce(options: Namespace) -> "Result":
+def _reproduce(options: Namespace) -> Result:
     spinning = _events(options, options.spin_events) if options.spin_events else None
     names = ("paper", "carbon_table", "effective_draws", "seed")
     return bhpop.reproduce(**_data(options), spin_events=spinning, **_named(options, *names))
 
 
-def _download(options: Namespace) -> "Result":
+def _download(options: Namespace) -> Result:
     return bhpop.download(options.catalog, **_named(options, "cache", "mirror"))
 
 
-def _export(options: Namespace) -> "Result":
+def _export(options: Namespace) -> Result:
     return bhpop.export(**_data(options), **_named(options, "gwpopulation", "spins"))
 
 
-def _compare(options: Namespace) -> "Result":
+def _compare(options: Namespace) -> Result:
     return bhpop.compare(*options.fits)
 
 
-def _demo(options: Namespace) -> "Result":
+def _demo(options: Namespace) -> Result:
     return bhpop.demo(**_named(options, "catalogs", "seed"))
 
 
@@ -218,7 +218,7 @@ def list_models(options: Namespace) -> None:
 
 
 # Each command that saves a result: the result's kind, and the call that makes it.
-SAVING: dict[str, tuple[str, Callable[[Namespace], "Result"]]] = {
+SAVING: dict[str, tuple[str, Callable[[Namespace], Result]]] = {
     "fit": ("fit", _fit),
     "simulate": ("simulation", _simulate),
     "calibrate": ("calibration", _calibrate),

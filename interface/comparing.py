@@ -26,10 +26,10 @@ class Comparison(Result):
     def summary(self) -> TextTable:
         return comparison_table(self.info["bayes_factors"])
 
-    def plot_mass_spectra(self) -> "Figure":
+    def plot_mass_spectra(self) -> Figure:
         return self._page().plots[0].figure
 
-    def _page(self) -> "Page":
+    def _page(self) -> Page:
         return late_report("fit").comparison_page(self.info["bayes_factors"], self._spectra)
 
 

@@ -37,13 +37,13 @@ class Crosscheck(Study):
     def summary(self) -> TextTable:
         return agreement_table(self.info)
 
-    def plot_ranks(self) -> "Figure":
+    def plot_ranks(self) -> Figure:
         return late_report("study").crosscheck_rank_figure(self.records)
 
-    def plot_shifts(self) -> "Figure":
+    def plot_shifts(self) -> Figure:
         return late_report("study").agreement_figure(self.info, "shift")
 
-    def _page(self) -> "Page":
+    def _page(self) -> Page:
         return late_report("study").crosscheck_page(self.info, self.records)
 
 

@@ -41,11 +41,11 @@ class Training(Result):
     def _write(self, folder: Path) -> None:
         self.estimator.write(folder)
 
-    def _page(self) -> "Page":
+    def _page(self) -> Page:
         return late_report("study").training_page(self.info)
 
 
-EstimatorChoice = Estimator | Training | Model | str | Path
+type EstimatorChoice = Estimator | Training | Model | str | Path
 
 
 def train(

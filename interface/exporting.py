@@ -47,7 +47,7 @@ class SavedCatalog(Result):
             write_events(folder / "events.h5", self.events)
             write_injections(folder / "injections.h5", self.injections)
 
-    def _page(self) -> "Page":
+    def _page(self) -> Page:
         return late_report("check").catalog_page(self.events, self.info["data"])
 
 

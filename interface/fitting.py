@@ -81,28 +81,28 @@ class Fit(Result, Derived):
         likelihood = Likelihood(self.model, events, injections)
         return reweighted_events(likelihood, self.posterior, count, seed)
 
-    def plot_corner(self, parameters: Sequence[str] | None = None) -> "Figure":
+    def plot_corner(self, parameters: Sequence[str] | None = None) -> Figure:
         parameters = [parameters] if isinstance(parameters, str) else parameters
         for name in set(parameters or ()) - set(self.posterior.draws):
             raise unknown("parameter", name, self.posterior.draws)
         return late_report("fit").posterior_figure(self, parameters)
 
-    def plot_mass_spectrum(self, redshifts: Sequence[float] | None = None) -> "Figure":
+    def plot_mass_spectrum(self, redshifts: Sequence[float] | None = None) -> Figure:
         return late_report("fit").mass_spectrum_figure(self, redshifts)
 
-    def plot_mass_ratio(self) -> "Figure":
+    def plot_mass_ratio(self) -> Figure:
         return late_report("fit").mass_ratio_figure(self)
 
-    def plot_rate(self, split: float = 45.0) -> "Figure":
+    def plot_rate(self, split: float = 45.0) -> Figure:
         return late_report("fit").rate_figure(self, split)
 
-    def plot_mass_percentile(self) -> "Figure":
+    def plot_mass_percentile(self) -> Figure:
         return late_report("fit").percentile_figure(self)
 
-    def plot_remnant_map(self) -> "Figure":
+    def plot_remnant_map(self) -> Figure:
         return late_report("fit").remnant_figure(self)
 
-    def plot_progenitor_function(self) -> "Figure":
+    def plot_progenitor_function(self) -> Figure:
         return late_report("fit").progenitor_figure(self)
 
     def _write(self, folder: Path) -> None:
@@ -119,7 +119,7 @@ class Fit(Result, Derived):
             folder / "popsummary.h5", self.posterior, self.model.name, units, names, grids
         )
 
-    def _page(self) -> "Page":
+    def _page(self) -> Page:
         return late_report("fit").fit_page(self, self.info)
 
 

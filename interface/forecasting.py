@@ -33,8 +33,8 @@ if TYPE_CHECKING:
 
     from bhpop.reports.page import Page
 
-Source = Fit | Model | str | Path
-Values = Mapping[str, float]
+type Source = Fit | Model | str | Path
+type Values = Mapping[str, float]
 TYPICAL_RATE = 30.0
 MAX_FORECAST_EVENTS = 5000
 
@@ -49,13 +49,13 @@ class Forecast(Study):
         """The observing time to reach each size, and each parameter's 90% width there."""
         return precision_table(self.info)
 
-    def plot_power(self) -> "Figure":
+    def plot_power(self) -> Figure:
         return late_report("study").power_figure(self.info)
 
-    def plot_precision(self) -> "Figure":
+    def plot_precision(self) -> Figure:
         return late_report("study").precision_figure(self.info)
 
-    def _page(self) -> "Page":
+    def _page(self) -> Page:
         return late_report("study").forecast_page(self.info)
 
 

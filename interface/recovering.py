@@ -35,13 +35,13 @@ class Recovery(Study):
     def summary(self) -> TextTable:
         return recovery_table(self.info)
 
-    def plot_ranks(self) -> "Figure":
+    def plot_ranks(self) -> Figure:
         return late_report("study").recovery_rank_figure(self.records)
 
-    def plot_widths(self) -> "Figure":
+    def plot_widths(self) -> Figure:
         return late_report("study").recovery_width_figure(self.info)
 
-    def _page(self) -> "Page":
+    def _page(self) -> Page:
         return late_report("study").recovery_page(self.info, self.records)
 
 
@@ -54,7 +54,7 @@ def recover(
     simulated_model: str | Path | Model | None = None,
     detector: PlanChoice = "o3",
     route: str = "exact",
-    network: "EstimatorChoice | None" = None,
+    network: EstimatorChoice | None = None,
     seed: int = 0,
     work_folder: str | Path | None = None,
     scheduler: Scheduler = None,

@@ -34,7 +34,7 @@ PAPERS = {
     "golomb-2024": ("Golomb, Isi & Farr 2024", "o3"),
     "fishbach-2021": ("Fishbach et al. 2021", "gwtc2"),
 }
-Job = tuple[Model, Catalog, Injections]
+type Job = tuple[Model, Catalog, Injections]
 
 
 @dataclass(repr=False)

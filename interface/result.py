@@ -30,7 +30,7 @@ class Result:
     def _write(self, folder: Path) -> None:
         """Write the files other than the summary and the report."""
 
-    def _page(self) -> "Page":
+    def _page(self) -> Page:
         raise NotImplementedError
 
     def save(

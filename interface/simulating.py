@@ -43,7 +43,7 @@ class Simulation(Result):
     def summary(self) -> TextTable:
         return runs_table(self.info)
 
-    def plot_sources(self) -> "Figure":
+    def plot_sources(self) -> Figure:
         return self._page().plots[0].figure
 
     def _write(self, folder: Path) -> None:
@@ -51,7 +51,7 @@ class Simulation(Result):
         write_injections(folder / "injections.h5", self.injections)
         write_table(folder / "sources.csv", self.sources)
 
-    def _page(self) -> "Page":
+    def _page(self) -> Page:
         return late_report("mock").simulation_page(self.sources, self.info)
 
 

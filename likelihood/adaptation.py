@@ -117,7 +117,7 @@ class Search:
         head_start = self.start.log_density(scores) - log_unit_normal(scores)
         return scores, log_ratio + head_start, log_likelihood - head_start
 
-    def temper(self) -> "Search":
+    def temper(self) -> Search:
         model, warm = self.target.model, self.start is not None
         batch = 128 * int(np.clip(model.prior_map.dimensions + 4, 8, 40) / (3.5 if warm else 1))
         self._find_support(batch)

@@ -32,7 +32,7 @@ class Evaluation(NamedTuple):
     event_log_likelihood: np.ndarray  # (draws, events), each with its share of the selection term
 
     @classmethod
-    def bare(cls, log_likelihood: np.ndarray, variance: np.ndarray) -> "Evaluation":
+    def bare(cls, log_likelihood: np.ndarray, variance: np.ndarray) -> Evaluation:
         """For a likelihood that has no one set of events and injections to report on."""
         nothing = np.empty((len(log_likelihood), 0))
         return cls(log_likelihood, variance, nothing, nothing, nothing, nothing)

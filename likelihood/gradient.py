@@ -11,7 +11,7 @@ from bhpop.populations.population import Values
 from bhpop.runtime.compute import lone_kernel, using
 from bhpop.runtime.staging import Staged
 
-Stack = tuple[Tile, Layout]
+type Stack = tuple[Tile, Layout]
 
 
 def stacked(density: Staged, points: Points) -> Stack:

@@ -18,7 +18,7 @@ class Mixture:
     roots: np.ndarray  # Cholesky factors of the scale matrices
 
     @classmethod
-    def standard(cls, dimensions: int) -> "Mixture":
+    def standard(cls, dimensions: int) -> Mixture:
         return cls(np.ones(1), np.zeros((1, dimensions)), np.eye(dimensions)[None])
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -45,7 +45,7 @@ class Mixture:
         return np.asarray(peak + np.log(np.exp(terms - peak).sum(axis=0)))
 
     @classmethod
-    def fit(cls, points: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> "Mixture":
+    def fit(cls, points: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> Mixture:
         """Expectation-maximisation, with as many components as the effective draws support."""
         kept = weights > 1e-3 * weights.mean()
         points, weights = points[kept], weights[kept] / weights[kept].sum()

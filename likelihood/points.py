@@ -48,7 +48,7 @@ class Points:
         """Those of each sum."""
         return [slice(start, stop) for start, stop in pairwise([0, *np.cumsum(self.sizes)])]
 
-    def selection(self) -> "Points":
+    def selection(self) -> Points:
         """The injections' sum alone."""
         rows = self.rows[-1]
         columns = {name: column[rows] for name, column in self.columns.items()}

@@ -30,12 +30,12 @@ class Proposal:
     places: np.ndarray
 
     @classmethod
-    def standard(cls, dimensions: int) -> "Proposal":
+    def standard(cls, dimensions: int) -> Proposal:
         knots = np.array([-FAR, FAR])
         return cls(Mixture.standard(dimensions), knots, np.tile(knots, (dimensions, 1)))
 
     @classmethod
-    def fit(cls, points: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> "Proposal":
+    def fit(cls, points: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> Proposal:
         reach = int(np.clip(np.log2(effective_size(weights) / 60), 1, 4))
         knots = STEP * np.arange(-reach, reach + 1)
         places = np.array([weighted_quantiles(axis, weights, ndtr(knots)) for axis in points.T])

@@ -21,7 +21,7 @@ CHEAP_POINTS, FULL_FACTOR = 32, 4
 MAX_PICKS_FACTOR = 16
 UNIFORM_SHARE = 0.3
 CORNER_DRAWS = 512
-Rows = dict[str, np.ndarray]
+type Rows = dict[str, np.ndarray]
 
 
 def thinned_target(
@@ -65,7 +65,7 @@ class SelectionPoints:
         posterior: Draws | None,
         sizes: Sequence[int],
         rng: np.random.Generator,
-    ) -> list["SelectionPoints"]:
+    ) -> list[SelectionPoints]:
         """One for each number of events, since the term's error grows with that number."""
         subsets = Subsets(likelihood)
         importance = subsets.importance(near)

@@ -15,7 +15,7 @@ from bhpop.populations.population import CHUNK_DRAWS
 from bhpop.runtime.errors import FitError, ModelError, MonteCarloError
 from bhpop.runtime.user_code import call_user
 
-Evaluate = Callable[[Draws], Evaluation]
+type Evaluate = Callable[[Draws], Evaluation]
 # An event is rough if, in over this share of the draws, its term rests on under four picks.
 ROUGH_SHARE, ROUGH_VARIANCE = 0.015, 0.25
 

@@ -170,12 +170,12 @@ class RemnantChain(Part):
     def densities(self) -> tuple[Density, ...]:
         return (self.progenitors,)
 
-    def coarse(self) -> "RemnantChain":
+    def coarse(self) -> RemnantChain:
         return replace(
             self, mass_nodes=self.mass_nodes // 2, redshift_nodes=self.redshift_nodes // 2
         )
 
-    def resolved(self, draws: Draws, limits: Limits) -> "RemnantChain":
+    def resolved(self, draws: Draws, limits: Limits) -> RemnantChain:
         sample = {name: column[:: max(len(column) // 64, 1)] for name, column in draws.items()}
         errors = in_batches(partial(_interpolation_errors, self, limits), sample, 16)
         along_mass, along_redshift = np.quantile(np.nan_to_num(errors), 0.9, axis=0)

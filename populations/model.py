@@ -134,13 +134,13 @@ class Model:
     def free_parameters(self) -> list[str]:
         return [name for name, parameter in self.parameters.items() if not parameter.fixed]
 
-    def with_priors(self, **priors: Any) -> "Model":
+    def with_priors(self, **priors: Any) -> Model:
         """A copy with other priors: numpyro distributions, their text, or numbers to fix."""
         self._require_known(priors)
         changed = {name: replace(self.parameters[name], prior=p) for name, p in priors.items()}
         return replace(self, parameters={**self.parameters, **changed})
 
-    def with_default_redshift(self, max_redshift: float) -> "Model":
+    def with_default_redshift(self, max_redshift: float) -> Model:
         """A copy that ends at `max_redshift`, unless this model states its own limit."""
         return self if self.max_redshift is not None else replace(self, max_redshift=max_redshift)
 

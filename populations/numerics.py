@@ -9,7 +9,7 @@ import numpy as np
 from jax.scipy.special import log_ndtr
 
 # NumPy at load time and JAX in compiled code run the same equations.
-Array = Any
+type Array = Any
 
 HALF_LOG_2PI = 0.5 * float(np.log(2 * np.pi))
 

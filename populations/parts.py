@@ -2,6 +2,7 @@
 
 import inspect
 import traceback
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,8 +18,8 @@ from bhpop.populations.numerics import Array, log_or_minus_infinity
 from bhpop.runtime.errors import BhpopError, ModelError
 
 # Columns of binaries, parameter values and `limits`, by name.
-Scope = Mapping[str, Any]
-Draws = Mapping[str, np.ndarray]
+type Scope = Mapping[str, Any]
+type Draws = Mapping[str, np.ndarray]
 
 
 def draw_count(draws: Draws) -> int:
@@ -41,7 +42,9 @@ class Formula:
 
     @cached_property
     def inputs(self) -> tuple[str, ...]:
-        arguments = inspect.signature(self.function).parameters.values()
+        # A user's annotations may name what is imported only for type checking.
+        signature = inspect.signature(self.function, annotation_format=Format.FORWARDREF)
+        arguments = signature.parameters.values()
         variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
         return tuple(a.name for a in arguments if a.default is a.empty and a.kind not in variadic)
 
@@ -88,7 +91,7 @@ class Part:
     def log_density(self, scope: Scope) -> Array:
         raise NotImplementedError
 
-    def densities(self) -> tuple["Density", ...]:
+    def densities(self) -> tuple[Density, ...]:
         """The plain functions inside, for error messages."""
         return ()
 
@@ -118,7 +121,7 @@ class Density(Part):
         value = self.formula(scope)
         return value if self.logarithmic else log_or_minus_infinity(value)
 
-    def densities(self) -> tuple["Density", ...]:
+    def densities(self) -> tuple[Density, ...]:
         return (self,)
 
 

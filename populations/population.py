@@ -21,7 +21,7 @@ from bhpop.populations.parts import Draws, Part, draw_count
 from bhpop.runtime.compute import Precision, kernel, over_some_draws, padded_slice, using
 from bhpop.runtime.staging import Prepared, Staged
 
-Values = Mapping[str, Array]
+type Values = Mapping[str, Array]
 CHUNK_POINTS = 32768
 CHUNK_DRAWS = 8
 _STAGING = threading.Lock()
@@ -57,7 +57,7 @@ class Population:
         parts = (self.mass, self.pairing)
         return any(REDSHIFT_COLUMNS & set(part.inputs) for part in parts if part is not None)
 
-    def spin_alone(self) -> "Population":
+    def spin_alone(self) -> Population:
         assert self.spin is not None
         return Population(self.spin, None, None, None, self.limits)
 
@@ -77,15 +77,15 @@ class Population:
         inside = self.limits.contain(mass_1, mass_2, redshift)
         return jnp.where(inside, spinless.log_density(columns, values), -jnp.inf)
 
-    def _with_each(self, change: Callable[[Part], Part]) -> "Population":
+    def _with_each(self, change: Callable[[Part], Part]) -> Population:
         others = (self.pairing, self.rate, self.spin)
         pairing, rate, spin = (None if part is None else change(part) for part in others)
         return Population(change(self.mass), pairing, rate, spin, self.limits)
 
-    def coarse(self) -> "Population":
+    def coarse(self) -> Population:
         return self._with_each(lambda part: part.coarse())
 
-    def resolved(self, draws: Draws) -> "Population":
+    def resolved(self, draws: Draws) -> Population:
         return self._with_each(lambda part: part.resolved(draws, self.limits))
 
     def staged(self, precision: Precision = "single", one_redshift: bool = False) -> Staged:

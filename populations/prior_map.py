@@ -26,7 +26,7 @@ class PriorMap:
     fixed: dict[str, float]
 
     @classmethod
-    def of(cls, parameters: Mapping[str, Parameter]) -> "PriorMap":
+    def of(cls, parameters: Mapping[str, Parameter]) -> PriorMap:
         return cls(
             {name: _checked_quantiles(name, p) for name, p in parameters.items() if not p.fixed},
             {name: p.prior for name, p in parameters.items() if p.fixed},
@@ -72,7 +72,7 @@ def _checked_quantiles(name: str, parameter: Parameter) -> np.ndarray:
     with using("double"):
         try:
             table = np.asarray(_closed_form_quantiles(prior, ndtr(SCORES)))
-        except (NotImplementedError, ImportError):
+        except NotImplementedError, ImportError:
             # numpyro inverts Beta, Gamma and Student-t only with TensorFlow Probability.
             try:
                 table = np.asarray(_bisected_quantiles(prior, ndtr(SCORES)))

@@ -15,7 +15,7 @@ from numpyro.distributions.truncated import (
 
 from bhpop.runtime.errors import InputError, unknown
 
-Prior = Any  # a scalar numpyro distribution, or a number that fixes the parameter
+type Prior = Any  # a scalar numpyro distribution, or a number that fixes the parameter
 SOLAR_MASS = "M☉"
 POSITIVE = (0.0, math.inf)
 

@@ -13,7 +13,7 @@ from bhpop.reports.style import grid, legend, line_style, logarithmic, styled
 
 SIZE_LABEL = "Events in the catalog"
 # By label: values at each size, with their errors or None.
-Series = Mapping[str, tuple[Any, ...]]
+type Series = Mapping[str, tuple[Any, ...]]
 
 
 def _against_size(axes: Axes, sizes: Sequence[int], series: Series) -> list[Any]:

@@ -17,7 +17,7 @@ from bhpop.reports.text import data_note, events_table
 from bhpop.studies.predictive import BINS, Predictions
 from bhpop.studies.redshift_bins import HEAVY
 
-Summary = Mapping[str, Any]
+type Summary = Mapping[str, Any]
 SHOWN_EVENTS, SHOWN_LINES = 450, 60
 
 

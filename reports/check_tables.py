@@ -7,7 +7,7 @@ from bhpop.reports.text import TextTable, data_note, span
 from bhpop.studies.predictive import EXTREME
 from bhpop.studies.redshift_bins import HEAVY
 
-Summary = Mapping[str, Any]
+type Summary = Mapping[str, Any]
 
 
 def check_answer(summary: Summary) -> str:

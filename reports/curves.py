@@ -19,7 +19,7 @@ from bhpop.reports.style import (
 
 SPECTRUM_LABEL = f"dR/dm₁ ({RATE_UNIT} M☉⁻¹)"
 # By label: x, q05, median and q95.
-Bands = Mapping[str, Mapping[str, Any]]
+type Bands = Mapping[str, Mapping[str, Any]]
 
 
 @styled
@@ -62,7 +62,7 @@ def draw_bands(
     if "x" in log_axes:
         logarithmic(axes, "x", x.min(), x.max())
     if "y" in log_axes:
-        logarithmic(axes, "y", floor, top)
+        logarithmic(axes, "y", floor, float(top))
     else:
         axes.set_ylim(min(1.1 * lows.min(), 0), 0.6 * top)
     legend(axes, handles, labels, loc="best")

@@ -39,7 +39,7 @@ from bhpop.studies.fishbach import (
 )
 from bhpop.studies.redshift_bins import HEAVY
 
-Fits = Mapping[str, Derived]
+type Fits = Mapping[str, Derived]
 REDSHIFTS = np.linspace(0, 1.2, 13)
 
 

@@ -21,7 +21,7 @@ from bhpop.reports.text import (
 from bhpop.studies.derived import Derived
 from bhpop.studies.redshift_bins import HEAVY
 
-Summary = Mapping[str, Any]
+type Summary = Mapping[str, Any]
 PROGENITOR_LABEL = "Progenitor mass (M☉)"
 BAND = "median and 90% credible band"
 

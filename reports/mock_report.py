@@ -15,7 +15,7 @@ from bhpop.reports.text import TextTable, calibration_table, runs_table, span
 from bhpop.simulators.detector import LOG_CHIRP_RANGE, Detector, table_nodes
 from bhpop.simulators.widths import QUANTITIES
 
-Summary = Mapping[str, Any]
+type Summary = Mapping[str, Any]
 
 
 @styled

@@ -17,7 +17,7 @@ class Plot(NamedTuple):
     caption: str
 
     @classmethod
-    def numbered(cls, figures: Sequence[tuple[Figure, str]]) -> list["Plot"]:
+    def numbered(cls, figures: Sequence[tuple[Figure, str]]) -> list[Plot]:
         return [
             cls(f"figure_{n:02d}", figure, f"Figure {n}. {text}")
             for n, (figure, text) in enumerate(figures, 1)

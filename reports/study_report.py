@@ -16,8 +16,8 @@ from bhpop.reports.style import COLOURS, legend, panel, styled
 from bhpop.runtime.errors import FitError
 from bhpop.studies.ranks import by_name
 
-Summary = Mapping[str, Any]
-Records = Sequence[Summary]
+type Summary = Mapping[str, Any]
+type Records = Sequence[Summary]
 RANKS = "The share of catalogs whose truth ranks below each level."
 WIDTHS = "How each parameter's 90% interval narrows with size, in its own unit."
 POWER = "The share of catalogs that pass each test. Dotted lines mark 50% and 90%."

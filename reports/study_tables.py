@@ -6,7 +6,7 @@ from typing import Any
 from bhpop.populations.model import RATE_NAMES
 from bhpop.reports.text import DERIVED_UNITS, TextTable, growth_basis, span
 
-Summary = Mapping[str, Any]
+type Summary = Mapping[str, Any]
 STATISTICS = {
     "log_bayes_factor": "ln Bayes factor",
     "growth_credibility": "credibility of growth",

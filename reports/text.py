@@ -21,7 +21,7 @@ class TextTable:
     def __repr__(self) -> str:
         lines = [[_printable(cell) for cell in line] for line in (self.header, *self.rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-        text = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+        text = ["  ".join(map(str.ljust, line, widths, strict=False)).rstrip() for line in lines]
         return "\n".join([*text, _printable(self.note)] if self.note else text)
 
     def _repr_html_(self) -> str:

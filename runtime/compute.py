@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -17,11 +17,9 @@ from threadpoolctl import threadpool_limits
 from bhpop.runtime.errors import require_count
 from bhpop.runtime.progress import progress_bar
 
-Precision = Literal["single", "double"]
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+type Precision = Literal["single", "double"]
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = os.process_cpu_count() or 1
 _THREADS = ContextVar("threads", default=CORES)
 # The lower level compiles sooner and runs as fast.
 _OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_backend_optimization_level": 1}
@@ -88,7 +86,7 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(CORES, initializer=_THREADS.set, initargs=(1,))
 
 
-def threaded(
+def threaded[Item, Result](
     function: Callable[[Item], Result],
     items: Iterable[Item],
     precision: Precision = "single",

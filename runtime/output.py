@@ -84,5 +84,5 @@ def _earlier_result(folder: Path) -> tuple[str, set[str]]:
         summary = json.loads((folder / SUMMARY).read_bytes())
         maker, kind = summary["format"].split("-")
         return (kind, {SUMMARY, *summary["files"]}) if maker == "bhpop" else ("", set())
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+    except OSError, ValueError, KeyError, TypeError, AttributeError:
         return "", set()

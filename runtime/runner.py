@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from itertools import islice
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import cloudpickle
 import numpy as np
@@ -23,8 +23,7 @@ if TYPE_CHECKING:
     from distributed.deploy import Cluster
 
 # A cluster brings its TLS credentials, which an address cannot.
-Scheduler: TypeAlias = "Cluster | str | None"
-Outcome = TypeVar("Outcome")
+type Scheduler = Cluster | str | None
 MAX_CATALOGS = 100_000
 # Beyond this many tasks, each spreads its own kernels over the cores, which takes less memory.
 LOCAL_TASKS = min(CORES, 8)
@@ -94,7 +93,7 @@ def _client(scheduler: Scheduler) -> Iterator[Any]:
         yield stack.enter_context(closing(client))
 
 
-def run_tasks(
+def run_tasks[Outcome](
     job: Callable[[int], Outcome], numbers: Iterable[int], scheduler: Scheduler = None
 ) -> Iterator[tuple[int, Outcome]]:
     """Yield (number, job(number)) as each ends. `numbers` is drawn on only as workers free up."""

@@ -8,7 +8,7 @@ time to compile, and one compilation of it serves data of every size.
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,8 +25,7 @@ from bhpop.runtime.compute import (
     threaded,
 )
 
-Result = TypeVar("Result")
-Named = Mapping[str, Any]
+type Named = Mapping[str, Any]
 # The size of the data must be a multiple of this.
 LANES = 32
 BATCH_DRAWS = 64
@@ -72,7 +71,7 @@ class Staged:
         )
         return second(lanes).reshape(shape)
 
-    def in_batches(
+    def in_batches[Result](
         self, function: Callable[[slice, Prepared], Result], draws: Named
     ) -> list[Result]:
         """function(rows of `draws`, their first stage) for each batch, spread over the cores."""

@@ -16,7 +16,7 @@ from bhpop.runtime.formats import reading
 MAX_BYTES = 100_000_000
 SEPARATORS = (";", "\t", ",", "|", " ")
 HEAD_ROWS = 500
-Row = tuple[int, list[str]]
+type Row = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)

@@ -144,7 +144,7 @@ class Estimator:
         write_json(folder / SETTINGS, "network", content)
 
     @classmethod
-    def read(cls, folder: Path, model: str | Path | Model | None = None) -> "Estimator":
+    def read(cls, folder: Path, model: str | Path | Model | None = None) -> Estimator:
         """A user's own model must be given again: no saved file ever runs code."""
         stored, detector = (
             read_json(folder / SETTINGS, "network"),

@@ -42,7 +42,7 @@ class Familiarity:
     radii: np.ndarray
 
     @classmethod
-    def of(cls, simulated: Callable[[int], np.ndarray], span: tuple[int, int]) -> "Familiarity":
+    def of(cls, simulated: Callable[[int], np.ndarray], span: tuple[int, int]) -> Familiarity:
         """`simulated(n)` gives summarised catalogs of n events."""
         sizes, ellipsoids = np.unique(np.geomspace(*span, SIZES).round().astype(int)), []
         for size in sizes:
@@ -57,7 +57,7 @@ class Familiarity:
         return cls(*ends, sizes, *map(np.array, zip(*ellipsoids, strict=True)))
 
     @classmethod
-    def read(cls, stored: Mapping[str, Any]) -> "Familiarity":
+    def read(cls, stored: Mapping[str, Any]) -> Familiarity:
         return cls(**{name: np.array(values, float) for name, values in stored.items()})
 
     def require(self, events: Catalog, features: np.ndarray) -> None:
@@ -69,7 +69,7 @@ class Familiarity:
             )
         for row, column in np.argwhere((features < self.lowest) | (features > self.highest)):
             raise InputError(
-                f"{events.events[row].place}: its {FEATURES[column]} is unlike that of any "
+                f"{events.events[int(row)].place}: its {FEATURES[column]} is unlike that of any "
                 f"simulated event; leave it out with --exclude, or {cure}"
             )
         size = np.searchsorted(self.sizes, len(events), side="right") - 1

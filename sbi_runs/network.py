@@ -110,6 +110,6 @@ class Network(nn.Module):
     def weights(self) -> dict[str, np.ndarray]:
         return {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
 
-    def with_weights(self, weights: Mapping[str, np.ndarray]) -> "Network":
+    def with_weights(self, weights: Mapping[str, np.ndarray]) -> Network:
         self.load_state_dict({name: torch.from_numpy(weights[name]) for name in self.state_dict()})
         return self

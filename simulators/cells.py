@@ -22,7 +22,7 @@ class Cells(NamedTuple):
     log_scale: Array  # the row's envelope is its drawing density times exp(this)
 
     @classmethod
-    def under(cls, log_envelope: Array) -> "Cells":
+    def under(cls, log_envelope: Array) -> Cells:
         size = log_envelope.shape[1]
         peak = jnp.maximum(log_envelope.max(axis=1, keepdims=True), LOG_ZERO)
         heights = jnp.exp(log_envelope - peak)

@@ -69,7 +69,7 @@ class Width:
     snr_power: float
 
     @classmethod
-    def read(cls, stored: Mapping[str, Any]) -> "Width":
+    def read(cls, stored: Mapping[str, Any]) -> Width:
         return cls(tuple(map(float, stored["at_threshold"])), float(stored["snr_power"]))
 
     def by_mass(self, log_chirp: Array) -> np.ndarray:
@@ -139,7 +139,7 @@ class Detector:
         best = self.detection_probability(masses, masses, np.exp(cosmology.log_distance(z))).max(1)
         return float(z[min(np.sum(best > HORIZON_PROBABILITY), len(z) - 1), 0])
 
-    def scaled(self, range_factor: float) -> "Detector":
+    def scaled(self, range_factor: float) -> Detector:
         """A copy that sees `range_factor` times as far."""
         require_positive("the range factor", range_factor)
         if range_factor == 1:
@@ -165,7 +165,7 @@ class Detector:
         write_json(path, "detector", asdict(self))
 
     @classmethod
-    def read(cls, path: Path) -> "Detector":
+    def read(cls, path: Path) -> Detector:
         stored = read_json(path, "detector")
         with reading(path, "a bhpop detector"):
             waveform = stored["waveform_log_snr"]

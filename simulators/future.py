@@ -40,7 +40,7 @@ class Arrivals:
     years: np.ndarray
     shifts: np.ndarray
 
-    def reshifted(self, rng: np.random.Generator) -> "Arrivals":
+    def reshifted(self, rng: np.random.Generator) -> Arrivals:
         """The same detections, with independent samples."""
         return replace(self, shifts=rng.integers(2**BITS, size=self.shifts.shape, dtype=np.int32))
 

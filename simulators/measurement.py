@@ -28,7 +28,7 @@ class Observations(NamedTuple):
     amplitude_score: np.ndarray
     snr: np.ndarray
 
-    def rows(self, index: Array) -> "Observations":
+    def rows(self, index: Array) -> Observations:
         return Observations(*(column[index] for column in self))
 
 

@@ -9,8 +9,8 @@ from bhpop.catalogs.injections import PLAN
 from bhpop.runtime.errors import InputError
 from bhpop.simulators.detector import Detector, find_detector
 
-DetectorChoice = str | Path | Detector
-PlanChoice = DetectorChoice | Sequence[DetectorChoice | tuple[DetectorChoice, float]]
+type DetectorChoice = str | Path | Detector
+type PlanChoice = DetectorChoice | Sequence[DetectorChoice | tuple[DetectorChoice, float]]
 MAX_YEARS = 1000.0
 
 

@@ -26,7 +26,7 @@ class Selection(NamedTuple):
     redshift_scale: Array
 
     @classmethod
-    def of(cls, detector: Detector | None, threshold: float = THRESHOLD) -> "Selection":
+    def of(cls, detector: Detector | None, threshold: float = THRESHOLD) -> Selection:
         """Without a detector, every merger is kept."""
         if detector is None:
             return cls(np.zeros(TABLE_SHAPE), np.zeros(2), np.array(0.3))

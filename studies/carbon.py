@@ -22,7 +22,7 @@ class GapEdge:
     source: str
 
     @classmethod
-    def read(cls, path: str | Path | None = None) -> "GapEdge":
+    def read(cls, path: str | Path | None = None) -> GapEdge:
         if path is None:
             source = "an approximation: ln(edge) linear through 47 M☉ at 0 and 40 M☉ at +3"
             return cls(np.array([-3.0, 3.0]), np.array([47**2 / 40, 40.0]), source)

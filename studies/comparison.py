@@ -6,7 +6,7 @@ from typing import Any
 
 from bhpop.runtime.errors import InputError
 
-Summary = Mapping[str, Any]
+type Summary = Mapping[str, Any]
 
 
 def bayes_factors(fits: Mapping[str, Summary]) -> list[dict[str, Any]]:

@@ -23,7 +23,7 @@ from bhpop.populations.parts import Draws, draw_count
 from bhpop.populations.population import CHUNK_DRAWS
 from bhpop.studies.derived import Derived
 
-Data = tuple[Catalog, Injections]
+type Data = tuple[Catalog, Injections]
 PILOT_DRAWS, OBSERVED_DRAWS = 64, 2000
 CLOSE_PICKS, CLOSE_ERROR = 320, 0.07
 # Draws at a time, until the correction to ln(evidence) has this standard error.
@@ -53,7 +53,7 @@ class Analysis:
     growth: np.ndarray | None
 
     @classmethod
-    def of(cls, model: Model, sampled: Sampled) -> "Analysis":
+    def of(cls, model: Model, sampled: Sampled) -> Analysis:
         posterior = Posterior(model.reported(model.prior_map.values(sampled.scores[sampled.rows])))
         assert sampled.log_evidence is not None
         return cls(sampled.log_evidence, posterior, Derived(model, posterior).growth())

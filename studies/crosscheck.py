@@ -33,7 +33,7 @@ from bhpop.studies.two_routes import agreement, weigh
 from bhpop.studies.verdict import CONTRAST, verdict
 
 # Called as `bhpop.Likelihood` is, and returns a function from parameter columns to ln L.
-LikelihoodMaker = Callable[[Model, Catalog, Injections], Any]
+type LikelihoodMaker = Callable[[Model, Catalog, Injections], Any]
 ROUTES = ("exact", "neural")
 CLASSIFIED_DRAWS = 200
 COVERAGE_DRAWS = 250

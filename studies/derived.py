@@ -21,7 +21,7 @@ from bhpop.runtime.errors import InputError, ModelError
 from bhpop.studies.carbon import GapEdge
 
 CURVE_DRAWS, RATE_GRID_DRAWS = 512, 64
-Numbers = Sequence[float] | np.ndarray
+type Numbers = Sequence[float] | np.ndarray
 PRIOR_DRAWS = 20_000
 
 

@@ -39,7 +39,7 @@ def predicted_against_found(detector: Detector, injections: Injections) -> dict[
     expected = mergers * detector.detection_probability(*masses, everything.luminosity_distance)
     seen, predicted, histograms = source_columns(found), source_columns(everything), {}
     for name, column in seen.items():
-        spacing = np.geomspace if name == "mass_1" else np.linspace
+        spacing: Any = np.geomspace if name == "mass_1" else np.linspace
         low, high = np.quantile(column, [0.0005, 0.9995])
         edges = spacing(low, high, BINS + 1)
         histograms[name] = {

@@ -39,7 +39,7 @@ class Checks:
     heavy: dict[str, np.ndarray]
 
     @classmethod
-    def of(cls, fits: Mapping[str, Derived], data: Data, rng: np.random.Generator) -> "Checks":
+    def of(cls, fits: Mapping[str, Derived], data: Data, rng: np.random.Generator) -> Checks:
         checks = cls({}, {}, {})
         for name in (TRUNCATED, BROKEN, EVOLVING, EVOLVING_BROKEN):
             model, posterior = fits[name].model, fits[name].posterior

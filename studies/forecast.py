@@ -44,7 +44,7 @@ INJECTIONS_PER_EVENT, MIN_INJECTIONS = 2500, 200_000
 FULL_SAMPLES, MAX_FULL_SAMPLES = 4096, 4_000_000
 PILOT_EVENTS = 10
 # By contender, then by run.
-Terms = Mapping[Contender, Mapping[int, Rows]]
+type Terms = Mapping[Contender, Mapping[int, Rows]]
 
 
 class QuickFits(NamedTuple):

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from bhpop.simulators.mock_catalog import MockCatalog, draw_catalog
 from bhpop.simulators.plans import Run, plan_identity
 from bhpop.studies.sizing import MockData, sized_data
 
-Fitted = TypeVar("Fitted")
 # A study reads ranks and widths, for which this many effective draws add little noise.
 EFFECTIVE_DRAWS = 500
 ENLARGEMENTS = (1, 3, 9, 27)
@@ -80,7 +79,7 @@ class MockSeries:
             return record | {"failure": str(error)}
 
 
-def with_enough_data(
+def with_enough_data[Fitted](
     mock: MockCatalog, rng: np.random.Generator, fit: Callable[[MockData], Fitted]
 ) -> Fitted:
     """Monte Carlo failures depend on the truth, so dropping them would bias a study."""

@@ -41,7 +41,7 @@ class Predictions:
     @classmethod
     def of(
         cls, likelihood: Likelihood, posterior: Posterior, count: int, rng: np.random.Generator
-    ) -> "Predictions":
+    ) -> Predictions:
         points, events = likelihood.points, len(likelihood.events)
         if events < MIN_EVENTS:
             raise InputError(f"predictive checks take at least {MIN_EVENTS} events, not {events}")

@@ -7,7 +7,7 @@ import numpy as np
 from bhpop.catalogs.posterior import quantiles
 from bhpop.catalogs.weights import quantile_error
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 
 def interval_row(quantity: str, paper: str, draws: np.ndarray, effective: float) -> Row:

@@ -28,7 +28,7 @@ class RecoveryJob:
     series: MockSeries
     model: Model
     same_physics: bool
-    estimator: "Estimator | None" = None
+    estimator: Estimator | None = None
 
     def __call__(self, number: int) -> dict[str, Any]:
         return self.series.record(number, self._recover)

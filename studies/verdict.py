@@ -19,7 +19,7 @@ CONTRAST = "network over likelihood"
 # The truth's mean ln L, in standard deviations above the network's draws, that is put down to a
 # network that is merely wider. One that returns the prior has nearly three.
 TOLERATED_LOG_LIKELIHOOD = 1.5
-Ranks = Mapping[str, np.ndarray]
+type Ranks = Mapping[str, np.ndarray]
 
 
 def _above(ranks: np.ndarray, level: float = 0.0) -> float:
