@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from bhpop.catalogs.event_lists import MAX_FAR, RUNS, run_of
+from bhpop.catalogs.event_lists import MAX_FAR, RUNS
 from bhpop.catalogs.events import Catalog
+from bhpop.catalogs.runs import Runs, mismatch, mismatch_with_time, released_runs
 from bhpop.catalogs.samples import Samples
 from bhpop.populations.binaries import COMPONENT_SPINS, Limits
 from bhpop.populations.cosmology import Cosmology
@@ -56,34 +57,39 @@ class Injections:
         """ln of T/N_gen, which turns a sum of weights into expected detections."""
         return float(np.log(self.analysis_time / self.total_generated))
 
+    @property
+    def runs(self) -> Runs:
+        """The observing runs that the file or the user states, or that a release's time tells."""
+        return self.origin.get(RUNS, "").split() or released_runs(self.analysis_time) or ()
+
     def require_cover(self, events: Catalog) -> None:
-        """Refuse events from a simulation, run or threshold that these are known not to cover."""
-        plan, runs, max_far = (self.origin.get(key) for key in (PLAN, RUNS, MAX_FAR))
+        """Refuse events from another simulation, other runs or another threshold than these."""
+        plan, max_far = self.origin.get(PLAN), self.origin.get(MAX_FAR)
         for event in events:
             if plan and event.origin.get(PLAN, plan) != plan:
                 raise InputError(
                     f"{event.place}: was simulated with {event.origin[PLAN]}, but {self.place} "
                     f"with {plan}; use the injections of the same simulation"
                 )
-            if runs and (run := run_of(event.name)) and run not in runs.split():
-                raise InputError(
-                    f"{event.place}: is from {run}, but {self.place} covers only {runs}; add that "
-                    "run's injections, or leave its events out"
-                )
             if max_far and event.origin.get(MAX_FAR, max_far) != max_far:
                 raise InputError(
                     f"{event.place}: was selected below {event.origin[MAX_FAR]} false alarms a "
                     f"year, but {self.place} below {max_far}; use one threshold for both"
                 )
-
-    def runs_without(self, events: Catalog) -> list[str]:
-        """Runs whose time counts although no event is from them, if every event has a date."""
-        present = {run_of(name) for name in events.names}
-        return (
-            []
-            if None in present
-            else [r for r in self.origin.get(RUNS, "").split() if r not in present]
-        )
+        released = released_runs(self.analysis_time)
+        if released and not set(self.runs) <= set(released):
+            raise InputError(
+                f"{self.place}: is said to cover {' '.join(self.runs)}, but has the analysis time "
+                f"of the LVK's injections for {' '.join(released)}"
+            )
+        remedy = "use the injections of the events' own runs"
+        if self.runs and (fault := mismatch(self.runs, events)):
+            raise InputError(f"{self.place}: covers {' '.join(self.runs)}, but {fault}; {remedy}")
+        if not self.runs and (fault := mismatch_with_time(self.analysis_time, events)):
+            raise InputError(
+                f"{self.place}: its analysis time of {fault}; {remedy} or, if these are, state "
+                "their runs with --runs"
+            )
 
     def _reach(self, cosmology: Cosmology) -> float:
         farthest = self.max_distance or self.samples.luminosity_distance.max()

@@ -12,11 +12,10 @@ from bhpop.runtime.formats import buffered, stamp
 
 
 class Grid(NamedTuple):
-    """`rates` has one row for each of the posterior's `rows`."""
+    """`rates` has one row for each draw."""
 
     positions: np.ndarray
     rates: np.ndarray
-    rows: np.ndarray
     description: str
 
 
@@ -43,4 +42,3 @@ def write_popsummary(
             group = file.create_group(f"posterior/rates_on_grids/{name}")
             group.update({"positions": grid.positions[None], "rates": grid.rates})
             group.attrs.update({"parameters": name, "description": grid.description})
-            group.attrs["hyperparameter_sample_idx_map"] = grid.rows

@@ -14,6 +14,7 @@ from bhpop.catalogs.summary_file import write_popsummary
 from bhpop.likelihood.exact import Likelihood
 from bhpop.likelihood.fitting import ExactFit, fit_exactly
 from bhpop.populations import registry
+from bhpop.populations.fingerprints import physics, same_physics
 from bhpop.populations.model import Model
 from bhpop.reports.text import DERIVED_UNITS, TextTable, parameter_table
 from bhpop.result import Result, late_report
@@ -22,6 +23,8 @@ from bhpop.runtime.formats import read_json, reading
 from bhpop.runtime.output import SUMMARY
 from bhpop.runtime.tables import write_table
 from bhpop.studies.derived import Derived, growth_record
+from bhpop.studies.prior_limits import prior_limited
+from bhpop.studies.rate_grids import RATE_UNITS, rates_on_grids
 from bhpop.studies.reweighting import reweighted_events
 
 if TYPE_CHECKING:
@@ -113,11 +116,10 @@ class Fit(Result, Derived):
         write_table(
             folder / "events.csv", {key: [e.get(key, "") for e in events] for key in columns}
         )
-        units, names = self.info["model"]["units"] | DERIVED_UNITS, [e["name"] for e in events]
-        grids = self.grids() if "rate" in self.posterior.draws else {}
-        write_popsummary(
-            folder / "popsummary.h5", self.posterior, self.model.name, units, names, grids
-        )
+        units = self.info["model"]["units"] | DERIVED_UNITS | RATE_UNITS
+        draws, grids = rates_on_grids(self.model, self.posterior)
+        names = [event["name"] for event in events]
+        write_popsummary(folder / "popsummary.h5", draws, self.model.name, units, names, grids)
 
     def _page(self) -> Page:
         return late_report("fit").fit_page(self, self.info)
@@ -155,7 +157,8 @@ def exact_result(likelihood: Likelihood, exact: ExactFit, settings: dict[str, An
         "log_evidence": exact.log_evidence,
         "log_evidence_error": exact.log_evidence_error,
         **growth_record(result),
-        "model": registry.describe(likelihood.model),
+        "prior_limited": prior_limited(result.model, result.posterior),
+        "model": registry.describe(likelihood.model) | registry.fingerprint(likelihood.model),
         "settings": settings,
         "diagnostics": exact.diagnostics,
         "data": describe_data(likelihood.events, likelihood.injections),
@@ -173,9 +176,12 @@ def load_fit(folder: str | Path, model: str | Path | Model | None = None) -> Fit
     """Open a saved fit. Your own model must be passed again: no saved file ever runs code."""
     info = read_fit_summary(folder)
     with reading(Path(folder) / SUMMARY, "a fit's summary"):
-        restored = registry.restore(info["model"], model, str(folder))
+        restored = registry.restore(info, model, str(folder))
     result = Fit(restored, Posterior.read(Path(folder) / POSTERIOR), info)
-    if model is not None and "fingerprint" in info and not result.reproduces(info["fingerprint"]):
+    changed = "densities" in info["model"] and not same_physics(info["model"], physics(restored))
+    if changed or (
+        model is not None and "fingerprint" in info and not result.reproduces(info["fingerprint"])
+    ):
         raise InputError(
             f"{folder}: {restored.name} no longer gives the spectra that it gave in this fit; pass "
             "the model as it was, or read the draws from posterior.nc"

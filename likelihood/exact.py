@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from bhpop.catalogs.coverage import require_no_holes, shares_beyond_limits
 from bhpop.catalogs.events import Catalog, require_read
 from bhpop.catalogs.injections import Injections
 from bhpop.likelihood.gradient import Stack, stacked, value_and_gradient
@@ -100,6 +101,8 @@ class Likelihood:
         self.model = model.with_default_redshift(injections.default_redshift(model.cosmology))
         self.events, self.injections, self.precision = events, injections, precision
         check_model(self.model, self.model.draw_prior(32), injections.coverage(model.cosmology))
+        self.beyond_limits = shares_beyond_limits(self.model, events, injections)
+        require_no_holes(model, events, injections)
         self.points = prepare(self.model, events, injections, precision)
         self.full = Evaluator(self.model, self.model.population, self.points, precision)
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bhpop.catalogs.posterior import Posterior
+from bhpop.catalogs.runs import runs_without_events
 from bhpop.likelihood.adaptation import Search
 from bhpop.likelihood.exact import Likelihood
 from bhpop.likelihood.importance import Sampled, importance_sample
@@ -76,10 +77,6 @@ def fit_exactly(
         else:
             sampled = _sample(likelihood, effective_draws, np.inf, rng, proposal)
     monte_carlo = judge_monte_carlo_error(likelihood, sampled, noise_allowed)
-    inside = likelihood.points.sizes / likelihood.points.drawn
-    beyond = [
-        name for name, share in zip(likelihood.events.names, inside, strict=False) if share < 0.2
-    ]
     return ExactFit(
         _posterior(likelihood, sampled, rng),
         sampled.ess,
@@ -90,8 +87,10 @@ def fit_exactly(
             **sampled.diagnostics,
             **extras,
             "monte_carlo": monte_carlo,
-            "mostly_beyond_limits": beyond,
-            "runs_without_events": likelihood.injections.runs_without(likelihood.events),
+            "shares_beyond_limits": likelihood.beyond_limits,
+            "runs_without_events": runs_without_events(
+                likelihood.injections.runs, likelihood.events
+            ),
         },
     )
 

@@ -100,10 +100,8 @@ def prepare(model: Model, events: Catalog, injections: Injections, precision: Pr
                 columns[""] = log_weight - centre
                 parts.append({name: c[inside].astype(dtype) for name, c in columns.items()})
         if not parts:
-            limits = model.limits
             raise ModelError(
-                f"{place}: no sample lies within the population's limits ({limits.min_mass:g} to "
-                f"{limits.max_mass:g} M☉, z ≤ {limits.max_redshift:g})"
+                f"{place}: no sample lies within the population's limits ({model.limits})"
             )
         return parts, centre
 

@@ -32,6 +32,9 @@ class Limits:
     max_mass: float = 100.0
     max_redshift: float = 1.9
 
+    def __str__(self) -> str:
+        return f"{self.min_mass:.4g} to {self.max_mass:.4g} M☉, z ≤ {self.max_redshift:.3g}"
+
     def contain(self, mass_1: Array, mass_2: Array, redshift: Array) -> Array:
         masses = (self.min_mass <= mass_2) & (mass_2 <= mass_1) & (mass_1 <= self.max_mass)
         return masses & (redshift >= 0) & (redshift <= self.max_redshift)

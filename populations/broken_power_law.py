@@ -14,7 +14,7 @@ from bhpop.populations.parts import Part, log_density
 from bhpop.populations.priors import POSITIVE, SOLAR_MASS, Parameter
 from bhpop.populations.rates import POWER_LAW_RATE_PARAMETERS, power_law_rate
 
-CUTOFF_SLOPE, CUTOFF_END = -20.0, 100.0
+CUTOFF_SLOPE = -20.0
 BIN_EDGE = 0.4
 
 
@@ -43,13 +43,21 @@ def broken_power_law(
     return shape - _log_area(m_min, m_break, m_max, alpha_1, alpha_2)
 
 
-def truncated(log_mass_1: Array, m_min: Array, m_break: Array, alpha_1: Array) -> Array:
-    return broken_power_law(log_mass_1, m_min, m_break, CUTOFF_END, alpha_1, CUTOFF_SLOPE)
+def _cutoff_end(limits: Limits) -> float:
+    """F's 100 M☉, or a limit above that. A lower limit cuts the model and keeps its shape."""
+    return max(limits.max_mass, Limits.max_mass)
+
+
+def truncated(
+    log_mass_1: Array, limits: Limits, m_min: Array, m_break: Array, alpha_1: Array
+) -> Array:
+    return broken_power_law(log_mass_1, m_min, m_break, _cutoff_end(limits), alpha_1, CUTOFF_SLOPE)
 
 
 def binned_truncated(
     log_mass_1: Array,
     redshift: Array,
+    limits: Limits,
     m_min_low: Array,
     m_break_low: Array,
     alpha_1_low: Array,
@@ -57,8 +65,8 @@ def binned_truncated(
     m_break_high: Array,
     alpha_1_high: Array,
 ) -> Array:
-    low = truncated(log_mass_1, m_min_low, m_break_low, alpha_1_low)
-    high = truncated(log_mass_1, m_min_high, m_break_high, alpha_1_high)
+    low = truncated(log_mass_1, limits, m_min_low, m_break_low, alpha_1_low)
+    high = truncated(log_mass_1, limits, m_min_high, m_break_high, alpha_1_high)
     return jnp.where(redshift > BIN_EDGE, high, low)
 
 
@@ -114,7 +122,7 @@ def evolving_truncated(
     b_1: Array,
 ) -> Array:
     return evolving_broken_power_law(
-        log_mass_1, redshift, limits, m_min, CUTOFF_END, alpha_1, CUTOFF_SLOPE, b_0, b_1
+        log_mass_1, redshift, limits, m_min, _cutoff_end(limits), alpha_1, CUTOFF_SLOPE, b_0, b_1
     )
 
 
@@ -152,17 +160,16 @@ def linear_truncated(
     alpha_1_slope: Array,
 ) -> Array:
     """F §3.5."""
+    end = _cutoff_end(limits)
 
     def cutoff(z: Array) -> Array:
-        return jnp.clip(m_break + m_break_slope * z, 2 * m_min, CUTOFF_END)
+        return jnp.clip(m_break + m_break_slope * z, 2 * m_min, end)
 
     def log_area(z: Array) -> Array:
-        return _log_area(m_min, cutoff(z), CUTOFF_END, alpha_1 + alpha_1_slope * z, CUTOFF_SLOPE)
+        return _log_area(m_min, cutoff(z), end, alpha_1 + alpha_1_slope * z, CUTOFF_SLOPE)
 
     slope = alpha_1 + alpha_1_slope * redshift
-    shape = _log_shape(
-        log_mass_1, m_min, jnp.log(cutoff(redshift)), CUTOFF_END, slope, CUTOFF_SLOPE
-    )
+    shape = _log_shape(log_mass_1, m_min, jnp.log(cutoff(redshift)), end, slope, CUTOFF_SLOPE)
     return shape - tabulated(log_area, redshift, limits.max_redshift, nodes=1024)
 
 

@@ -44,7 +44,7 @@ class Marginals(NamedTuple):
     def _cumulative(self) -> np.ndarray:
         return np.pad(np.cumsum(self.mass_shares, axis=1, dtype=float), [(0, 0), (1, 0)])
 
-    def share_below(self, mass: float) -> np.ndarray:
+    def share_below(self, mass: float | np.ndarray) -> np.ndarray:
         rows = zip(self.mass_edges, self._cumulative(), strict=True)
         return np.clip([np.interp(mass, edges, below) for edges, below in rows], 0, 1)
 

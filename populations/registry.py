@@ -1,17 +1,20 @@
 """Finding a model by its name or its file, and applying a user's settings to it."""
 
+import math
 import tomllib
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import numpyro.distributions as dist
 
 from bhpop.populations import broken_power_law, power_law_peak, progenitor
+from bhpop.populations.binaries import Limits
+from bhpop.populations.fingerprints import physics, same_physics
 from bhpop.populations.model import Model
+from bhpop.populations.priors import POSITIVE
 from bhpop.populations.spins import SPINS, with_spin
-from bhpop.populations.validation import probe_columns
 from bhpop.runtime.errors import InputError, ModelError, unknown
 from bhpop.runtime.formats import reading
 from bhpop.runtime.user_code import run_file, split_reference
@@ -45,7 +48,8 @@ def model(
         priors: By parameter: a numpyro distribution, its text, or a number that fixes it.
         cosmology: An astropy cosmology, its name, or "H0=70,Om0=0.3".
         min_mass: Cut the population off below this source-frame mass.
-        max_mass: Cut it off above this one.
+        max_mass: Cut it off above this one. Above 100, the built-in priors that end at 100 M☉ end
+            here instead.
         max_redshift: Cut it off beyond this redshift.
         settings: A TOML file with any of the above; arguments take precedence.
     """
@@ -62,11 +66,28 @@ def model(
     if "min_mass" in options or "max_mass" in options:
         limits = vars(chosen.limits) | options
         changes["mass_range"] = (limits["min_mass"], limits["max_mass"])
+        chosen = _stretched(chosen, limits["max_mass"])
     try:
         chosen = chosen.with_priors(**stored.get("priors", {}))
     except InputError as error:
         raise InputError(f"{settings}: {error}") from error
     return replace(chosen, **changes).with_priors(**(priors or {}))
+
+
+def _stretched(chosen: Model, max_mass: float) -> Model:
+    """A built-in model whose own priors reach a raised mass limit."""
+    original = BUILT_IN.get(chosen.name)
+    if original is None or not Limits.max_mass < max_mass < math.inf:
+        return chosen
+    return chosen.with_priors(
+        **{
+            name: dist.Uniform(parameter.prior.low, max_mass)
+            for name, parameter in chosen.parameters.items()
+            if parameter == original.parameters.get(name)
+            and parameter.domain == POSITIVE
+            and getattr(parameter.prior, "high", None) == Limits.max_mass
+        }
+    )
 
 
 def describe(chosen: Model) -> dict[str, Any]:
@@ -83,14 +104,7 @@ def describe(chosen: Model) -> dict[str, Any]:
 def fingerprint(chosen: Model) -> dict[str, Any]:
     """`describe`, with a few densities in place of a user's file: they follow only its physics."""
     settings = {k: v for k, v in describe(chosen).items() if k not in chosen.origin}
-    if settings["built_in"]:
-        return settings
-    limits = chosen.limits
-    columns = probe_columns(limits.min_mass, limits.max_mass, limits.max_redshift, 64)
-    log_density = chosen.population.tabulate(columns, chosen.draw_prior(4)).astype(float)
-    return settings | {
-        "densities": np.nan_to_num(log_density).clip(-99, 99).round(2).ravel().tolist()
-    }
+    return settings if settings["built_in"] else settings | physics(chosen)
 
 
 def difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | None:
@@ -102,16 +116,15 @@ def difference(first: Mapping[str, Any], second: Mapping[str, Any]) -> str | Non
         for name in first[group] | second[group]:
             if first[group].get(name) != second[group].get(name):
                 return f"{name} = {first[group].get(name)}, not {second[group].get(name)}"
-    densities = [np.array(entry.get("densities", [])) for entry in (first, second)]
-    if len(densities[0]) != len(densities[1]) or not np.allclose(
-        densities[0], densities[1], rtol=0, atol=0.015
-    ):
-        return f"other physics than this {second['name']} has"
-    return None
+    return None if same_physics(first, second) else f"other physics than this {second['name']} has"
 
 
-def restore(settings: Mapping[str, Any], given: str | Path | Model | None, place: str) -> Model:
-    """The model that `describe` described. A user's own must be `given`, and is checked."""
+def restore(stored: Mapping[str, Any], given: str | Path | Model | None, place: str) -> Model:
+    """The model that a stored file describes. A user's own must be `given`, and is checked."""
+    settings = stored["model"]
+    # In format 1 the truncated models ended at 100 M☉, whatever their limit.
+    if stored["format_version"] == 1 and settings["built_in"] and "truncated" in settings["name"]:
+        settings["limits"]["max_mass"] = min(settings["limits"]["max_mass"], Limits.max_mass)
     if given is None and not settings["built_in"]:
         raise InputError(
             f"{place}: was made with your own model, {settings['name']}; pass "
@@ -123,10 +136,11 @@ def restore(settings: Mapping[str, Any], given: str | Path | Model | None, place
         chosen = with_spin(chosen, settings["spin"] or "none")
     if chosen.name != settings["name"] or set(chosen.parameters) != set(settings["priors"]):
         raise InputError(f"{place}: was made with {settings['name']}, not with this {chosen.name}")
+    chosen = model(chosen, **settings["limits"])
     current = chosen.settings()
     priors = {n: text for n, text in settings["priors"].items() if text != current["priors"][n]}
     cosmology = None if settings["cosmology"] == current["cosmology"] else settings["cosmology"]
-    return model(chosen, priors=priors, cosmology=cosmology, **settings["limits"])
+    return model(chosen, priors=priors, cosmology=cosmology)
 
 
 def _find(name: str) -> Model:

@@ -16,6 +16,8 @@ from bhpop.runtime.errors import ModelError
 # Found injections stop a little short of the range that they were drawn from.
 MASS_SLACK, REDSHIFT_SLACK = 1.1, 1.03
 NEGLIGIBLE_SHARE = 1e-3
+# Beyond this, single precision rounds a density by over 1%.
+LARGEST_LOG_DENSITY = 1e5
 
 
 def probe_columns(
@@ -47,6 +49,13 @@ def check_model(model: Model, draws: Draws, coverage: Limits | None = None) -> N
         explain_invalid(model.name, population, {n: c[inside] for n, c in columns.items()}, draws)
     if np.all(log_density == -np.inf):
         raise ModelError(f"{model.name} has no mergers: its density is zero everywhere")
+    peaks = log_density[:, inside].max(axis=1)
+    for row in np.flatnonzero(np.isfinite(peaks) & (np.abs(peaks) > LARGEST_LOG_DENSITY)):
+        at = ", ".join(f"{name} = {column[row]:.4g}" for name, column in draws.items())
+        raise ModelError(
+            f"{model.name} is too steep to compute: its ln density peaks at {peaks[row]:.3g}, "
+            f"at {at}"
+        )
     # Mergers per ln(mass), weighted roughly by how far away they can be seen.
     log_seen = np.nan_to_num(log_density, nan=-1e30, neginf=-1e30) + 2 * np.log(mass_1 * mass_2)
     seen = np.exp(log_seen - log_seen.max(axis=1, keepdims=True)) * (log_density > -np.inf)

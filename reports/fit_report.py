@@ -5,6 +5,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from bhpop.populations.binaries import Limits
 from bhpop.populations.chain import RemnantChain
 from bhpop.populations.marginals import rate_redshift
 from bhpop.reports.corner import corner_figure
@@ -17,6 +18,7 @@ from bhpop.reports.text import (
     growth_finding,
     interval,
     parameter_table,
+    prior_note,
 )
 from bhpop.studies.derived import Derived
 from bhpop.studies.redshift_bins import HEAVY
@@ -73,9 +75,7 @@ def posterior_figure(fit: Derived, names: Sequence[str] | None = None) -> Figure
 
 def model_table(settings: Summary) -> TextTable:
     note = (
-        "Masses {min_mass:g} to {max_mass:g} M☉, z ≤ {max_redshift:g}; ".format(
-            **settings["limits"]
-        )
+        f"Masses {Limits(**settings['limits'])}; "
         + f"spins: {settings['spin'] or 'uniform and isotropic'}; "
         + f"cosmology: {settings['cosmology']}."
     )
@@ -114,8 +114,8 @@ def _monte_carlo_table(summary: Summary) -> TextTable:
 def _uncorrected_page(fit: Derived, summary: Summary) -> Page:
     answer = (
         f"Uncorrected neural draws for {len(summary['data']['events'])} events. They assume the "
-        "training detector's selection and noise; pass injections to make them exact."
-    )
+        "training detector's selection and noise; pass injections to make them exact. "
+    ) + prior_note(summary)
     plot = Plot("corner", posterior_figure(fit), "Uncorrected draws; contours hold 50% and 90%.")
     tables = {"Parameters": parameter_table(summary), "Model": _described_model_table(fit, summary)}
     return Page(f"Neural posterior of {fit.model.name}", answer, [plot], tables)
@@ -148,7 +148,9 @@ def fit_page(fit: Derived, summary: Summary) -> Page:
         "Monte Carlo error": _monte_carlo_table(summary),
         "Model": _described_model_table(fit, summary),
     }
-    return Page(f"Fit of {fit.model.name}", answer + ".", plots, tables)
+    return Page(
+        f"Fit of {fit.model.name}", f"{answer}. {prior_note(summary)}".strip(), plots, tables
+    )
 
 
 def comparison_page(rows: Sequence[Summary], spectra: Mapping[str, Summary]) -> Page:

@@ -1,13 +1,22 @@
 """Numbers and tables as text, for the terminal and for pages."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from typing import Any
 
+from bhpop.populations.binaries import Limits
+
 DERIVED_UNITS = {"m_bh_max": "M☉", "rate": "Gpc⁻³ yr⁻¹ at z = 0.2", "reference_rate": "Gpc⁻³ yr⁻¹"}
+_PRIOR_FINDINGS = {
+    "lower edge": "piled against its lower edge",
+    "upper edge": "piled against its upper edge",
+    "lower tail": "far in its lower tail",
+    "upper tail": "far in its upper tail",
+    "unconstrained": "hardly narrower than it",
+}
 
 
 @dataclass(frozen=True)
@@ -22,7 +31,7 @@ class TextTable:
         lines = [[_printable(cell) for cell in line] for line in (self.header, *self.rows)]
         widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
         text = ["  ".join(map(str.ljust, line, widths, strict=False)).rstrip() for line in lines]
-        return "\n".join([*text, _printable(self.note)] if self.note else text)
+        return "\n".join([*text, *map(_printable, self.note.splitlines())])
 
     def _repr_html_(self) -> str:
         def row(tag: str, cells: Sequence[str]) -> str:
@@ -95,6 +104,27 @@ def growth_finding(summary: Mapping[str, Any]) -> str:
     )
 
 
+def limits_note(summary: Mapping[str, Any]) -> str:
+    """The limits in force, and the events that have much of their posterior beyond them."""
+    shares = summary["diagnostics"].get("shares_beyond_limits", {})
+    events = ", ".join(f"{share:.0%} of {name}" for name, share in list(shares.items())[:10])
+    events += f", and over a fifth of {len(shares) - 10} more events" * (len(shares) > 10)
+    limits = f"Limits: {Limits(**summary['model']['limits'])}."
+    return f"{limits} Beyond them lie {events}." if shares else limits
+
+
+def prior_note(summary: Mapping[str, Any]) -> str:
+    """The parameters for which the prior, and not the data, gives the answer."""
+    names = defaultdict(list)
+    for name, finding in summary.get("prior_limited", {}).items():
+        names[finding].append(name)
+    clauses = [
+        f"{', '.join(group)} {'is' if len(group) == 1 else 'are'} {_PRIOR_FINDINGS[finding]}"
+        for finding, group in names.items()
+    ]
+    return f"Set by the prior: {'; '.join(clauses)}." if clauses else ""
+
+
 def parameter_table(summary: Mapping[str, Any]) -> TextTable:
     units = summary["model"]["units"] | DERIVED_UNITS
     rows = [[n, *interval(q), units.get(n, "")] for n, q in summary["parameters"].items()]
@@ -113,15 +143,12 @@ def parameter_table(summary: Mapping[str, Any]) -> TextTable:
         note += f"; {growth_finding(summary)}"
     if cut := summary["diagnostics"].get("variance_cut"):
         note += f"; the variance cut removed {cut['removed_share']:.0%} of the posterior"
-    if beyond := summary["diagnostics"].get("mostly_beyond_limits"):
-        note += (
-            f"; over 80% of the samples lie beyond the population's limits for {', '.join(beyond)}"
-        )
     if idle := summary["diagnostics"].get("runs_without_events"):
         note += (
             f"; the injections count the time of {', '.join(idle)}, from which no event was given"
         )
-    note += f". {data_note(summary['data'])}"
+    sentences = [f"{note}.", data_note(summary["data"]), limits_note(summary), prior_note(summary)]
+    note = "\n".join(filter(None, sentences))
     return TextTable(("parameter", "median", "5%", "95%", "unit"), rows, note)
 
 

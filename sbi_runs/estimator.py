@@ -12,6 +12,7 @@ import torch
 from bhpop.catalogs.events import Catalog, require_read
 from bhpop.catalogs.injections import PLAN
 from bhpop.catalogs.posterior import Posterior
+from bhpop.catalogs.runs import mismatch_with_time
 from bhpop.populations import registry
 from bhpop.populations.model import Model
 from bhpop.runtime.compute import random_generator
@@ -96,6 +97,14 @@ class Estimator:
                     f"{event.place}: was simulated with {runs}, but the network was trained for "
                     f"{self.detector.name} {self.detector.tag}"
                 )
+        # Only a detector that was fitted to real injections has the time of their runs.
+        measured = "found_injections" in self.detector.notes
+        if measured and (fault := mismatch_with_time(self.detector.years, events)):
+            raise InputError(
+                f"the network was trained for the detector {self.detector.name}, whose observing "
+                f"time of {fault}; pass the events' own --injections, or train a network for "
+                "their runs"
+            )
         self.familiarity.require(events, features)
 
     def posterior(
@@ -151,7 +160,7 @@ class Estimator:
             Detector.read(folder / FILE_NAME),
         )
         with reading(folder / SETTINGS, "an estimator's settings"):
-            restored = registry.restore(stored["model"], model, str(folder))
+            restored = registry.restore(stored, model, str(folder))
             _require_same_model(stored["model"], restored, str(folder))
             if detector.digest() != stored["detector"]:
                 raise InputError(

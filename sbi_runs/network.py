@@ -1,8 +1,10 @@
 """A network over the set of events, feeding sbi's spline flow."""
 
 import math
+import threading
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -15,6 +17,15 @@ from bhpop.sbi_runs.summaries import FEATURES
 
 # Raised inside sbi's flow library, where users can do nothing about it.
 warnings.filterwarnings("ignore", "torch.triangular_solve is deprecated", module="nflows")
+_GENERATOR = threading.Lock()
+
+
+@contextmanager
+def seeded(rng: np.random.Generator) -> Iterator[None]:
+    """Borrow torch's generator, which all threads share, and seed it from `rng`."""
+    with _GENERATOR, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(int(rng.integers(2**31)))
+        yield
 
 
 @dataclass(frozen=True)
@@ -100,11 +111,10 @@ class Network(nn.Module):
         return result
 
     def draw(self, count: int, hidden: Tensor, rng: np.random.Generator) -> Tensor:
-        """(draws, catalogs, parameters). torch's own generator is shared by all threads."""
+        """(draws, catalogs, parameters)."""
         mean, matrix, _ = self._whitening(hidden)
-        noise = mean.new_tensor(rng.standard_normal((count * len(mean), mean.shape[1])))
-        context = self.context(hidden).repeat(count, 1)
-        whitened = self.flow.net._transform.inverse(noise, context)[0].reshape(count, *mean.shape)
+        with seeded(rng):
+            whitened = self.flow.sample((count,), self.context(hidden))
         return mean + torch.einsum("cij,dcj->dci", torch.linalg.inv(matrix), whitened)
 
     def weights(self) -> dict[str, np.ndarray]:

@@ -22,7 +22,7 @@ from bhpop.runtime.runner import Scheduler, run_tasks, task_generator
 from bhpop.sbi_runs.bank import SHARD, Bank, ShardJob
 from bhpop.sbi_runs.estimator import Estimator
 from bhpop.sbi_runs.familiarity import Familiarity
-from bhpop.sbi_runs.network import Architecture, Network
+from bhpop.sbi_runs.network import Architecture, Network, seeded
 from bhpop.simulators.detector import Detector
 from bhpop.simulators.observing import within_reach
 
@@ -67,8 +67,7 @@ def train_estimator(
     identity = {"model": registry.fingerprint(model), "detector": detector.digest()}
     with open_journal(folder, identity | settings) as journal:
         bank, rng = Bank(journal), task_generator(seed)
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(rng.integers(2**31))
+        with seeded(rng):
             network = Network(Architecture(model.prior_map.dimensions))
         progress = _resume(journal, network)
         if not progress.steps:

@@ -9,7 +9,6 @@ import numpy as np
 from scipy.special import ndtri
 
 from bhpop.catalogs.posterior import QUANTILES, Posterior
-from bhpop.catalogs.summary_file import Grid
 from bhpop.populations.binaries import Limits
 from bhpop.populations.chain import TAPER_START, RemnantChain
 from bhpop.populations.marginals import MASS_RATIOS, Marginals, marginals, rate_redshift
@@ -20,7 +19,7 @@ from bhpop.runtime.compute import kernel, over_draws, using
 from bhpop.runtime.errors import InputError, ModelError
 from bhpop.studies.carbon import GapEdge
 
-CURVE_DRAWS, RATE_GRID_DRAWS = 512, 64
+CURVE_DRAWS = 512
 type Numbers = Sequence[float] | np.ndarray
 PRIOR_DRAWS = 20_000
 
@@ -144,25 +143,6 @@ class Derived:
         """The probability that the mass scale grows with redshift; None if it cannot change."""
         growth = self.growth()
         return None if growth is None else float(np.mean(growth > 0))
-
-    def grids(self) -> dict[str, Grid]:
-        """The curves of a popsummary file. R(z) is costlier, so it has fewer draws."""
-        at, few = (
-            f"at z = {rate_redshift(self.model.limits):g}",
-            self.posterior.spread_rows(RATE_GRID_DRAWS),
-        )
-        bands = {
-            "mass_1": (self.mass_spectrum(), self._rows, f"dR/dm1 {at}, in 1/(Gpc3 yr solMass)"),
-            "mass_ratio": (self.mass_ratio_distribution(), self._rows, f"p(q) {at}"),
-            "redshift": (
-                Derived(self.model, self.posterior.spread(RATE_GRID_DRAWS)).rate_history(),
-                few,
-                "R(z) in 1/(Gpc3 yr)",
-            ),
-        }
-        return {
-            name: Grid(band.x, band.draws, rows, text) for name, (band, rows, text) in bands.items()
-        }
 
     def fingerprint(self) -> list[float]:
         """A few numbers that change with the model's physics, and not with its file's layout."""

@@ -1,18 +1,21 @@
 """Enough posterior samples and injections for a mock catalog's likelihood to be precise."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from bhpop.catalogs.events import Catalog
+from bhpop.catalogs.events import MAX_SAMPLES, Catalog
 from bhpop.catalogs.injections import MAX_INJECTIONS, Injections
-from bhpop.likelihood.exact import Likelihood
+from bhpop.likelihood.exact import Evaluator
+from bhpop.likelihood.points import prepare
 from bhpop.runtime.errors import InputError, require_count
 from bhpop.simulators.mock_catalog import MockCatalog
 
 # The variance of ln L aimed at, at the truth, from the events and from the injections alike.
 TARGET_VARIANCE = 0.15
 PILOT_SAMPLES, PILOT_INJECTIONS = 1000, 100_000
+PREVIEW_EVENTS = 200
 MIN_SAMPLES, MAX_SAMPLES_PER_EVENT, MIN_INJECTIONS = 1000, 200_000, 50_000
 
 
@@ -34,6 +37,47 @@ def _pilot_events(mock: MockCatalog, rng: np.random.Generator) -> tuple[Catalog,
         counts = np.where(outside, 16 * counts, counts)
 
 
+def _pilot(mock: MockCatalog, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+    """The relative variance of one sample of each event, and of one injection."""
+    model, (events, counts) = mock.model, _pilot_events(mock, rng)
+    truth = model.complete({name: mock.truth[name] for name in model.parameters})
+    points = prepare(model, events, mock.campaign.draw(PILOT_INJECTIONS, rng), "single")
+    pilot = Evaluator(model, model.population.resolved(truth), points, "single")(truth)
+    return (
+        np.maximum(counts / pilot.effective_samples[0] - 1, 0),
+        PILOT_INJECTIONS / pilot.effective_injections[0],
+    )
+
+
+def _sizes(
+    event_noise: np.ndarray,
+    injection_noise: float,
+    samples: int | None,
+    injections: int | None,
+    enlargement: float,
+) -> tuple[np.ndarray, int]:
+    """The samples of each event, and the injections: as given, or as many as are needed."""
+    size = len(event_noise)
+    # Samples in proportion to each event's standard error give the least total (Neyman).
+    best = np.sqrt(event_noise) * np.sqrt(event_noise).sum() / TARGET_VARIANCE
+    best = np.maximum(best, 10 * event_noise).clip(MIN_SAMPLES)
+    counts = np.minimum(enlargement * best, MAX_SAMPLES_PER_EVENT)
+    counts = np.full(size, samples) if samples else counts.astype(int)
+    needed = size**2 * injection_noise / TARGET_VARIANCE
+    if injections is None:
+        injections = int(enlargement * max(needed, MIN_INJECTIONS))
+    for kind, count, limit in (
+        ("injections", injections, MAX_INJECTIONS),
+        ("posterior samples", counts.sum(), MAX_SAMPLES),
+    ):
+        if count > limit:
+            raise InputError(
+                f"{size:,} events would take {count:,} {kind}, and the limit is {limit:,}; "
+                "simulate fewer events, or set a smaller --n-injections and --n-samples"
+            )
+    return counts, injections
+
+
 def sized_data(
     mock: MockCatalog,
     rng: np.random.Generator,
@@ -44,32 +88,15 @@ def sized_data(
     """Sizes that are not given come from a pilot, whose own draws are then dropped."""
     if samples is not None:
         require_count("the number of samples", samples, 10, MAX_SAMPLES_PER_EVENT)
-    truth = {name: mock.truth[name] for name in mock.model.parameters}
-    pilot_events, pilot_counts = _pilot_events(mock, rng)
-    # Values outside the priors are allowed here, so the pilot's model is fixed at the truth.
-    pilot = Likelihood(
-        mock.model.with_priors(**truth),
-        pilot_events,
-        mock.campaign.draw(PILOT_INJECTIONS, rng),
-    ).evaluate({})
-    event_noise = np.maximum(pilot_counts / pilot.effective_samples[0] - 1, 0)
-    injection_noise = len(mock) ** 2 * PILOT_INJECTIONS / pilot.effective_injections[0]
-    # Samples in proportion to each event's standard error give the least total (Neyman).
-    best = np.sqrt(event_noise) * np.sqrt(event_noise).sum() / TARGET_VARIANCE
-    best = np.maximum(best, 10 * event_noise)
-    counts = (
-        np.full(len(mock), samples)
-        if samples
-        else np.minimum(enlargement * best.clip(MIN_SAMPLES), MAX_SAMPLES_PER_EVENT)
-    )
-    if injections is None:
-        injections = enlargement * max(int(injection_noise / TARGET_VARIANCE), MIN_INJECTIONS)
-        if injections > MAX_INJECTIONS:
-            raise InputError(
-                f"{len(mock):,} events need {injections:,} injections for a precise likelihood, "
-                f"and the limit is {MAX_INJECTIONS:,}; simulate fewer events, or set "
-                "--n-injections and --n-samples"
-            )
+    if injections is not None:
+        require_count("the number of injections", injections, 1000, MAX_INJECTIONS)
+    if len(mock) > 5 * PREVIEW_EVENTS:
+        # A few events tell quickly whether the whole is far past the limits.
+        few = replace(mock, sources={n: c[:PREVIEW_EVENTS] for n, c in mock.sources.items()})
+        event_noise, injection_noise = _pilot(few, np.random.default_rng(0))
+        _sizes(np.resize(event_noise, len(mock)), injection_noise, samples, injections, 0.8)
+    event_noise, injection_noise = _pilot(mock, rng)
+    counts, injections = _sizes(event_noise, injection_noise, samples, injections, enlargement)
     found = mock.campaign.draw(injections, rng)
-    variance = (event_noise / counts).sum() + injection_noise / injections
-    return MockData(mock.events(counts.astype(int), rng), found, float(variance))
+    variance = (event_noise / counts).sum() + len(mock) ** 2 * injection_noise / injections
+    return MockData(mock.events(counts, rng), found, float(variance))
