@@ -5,25 +5,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from bhpop.catalogs.event_layouts import PRIOR_COLUMNS, Layout
+from bhpop.catalogs.column_names import LOG_WEIGHTS, MAP_HINT, PRIOR_COLUMNS, WEIGHTS
+from bhpop.catalogs.event_choices import Choices
+from bhpop.catalogs.event_layouts import Layout
+from bhpop.catalogs.event_spins import read_spins
 from bhpop.catalogs.samples import Samples, SourceFrame, require_rows
-from bhpop.catalogs.sampling_priors import (
-    DISTANCE_PRIORS,
-    RELEASED_MAX_SPIN,
-    DistancePrior,
-    log_mass_prior,
-    usable_spins,
-)
+from bhpop.catalogs.sampling_priors import DISTANCE_PRIORS, MASS_PRIORS, DistancePrior, MassPrior
+from bhpop.catalogs.spin_priors import RELEASED_MAX_SPIN
 from bhpop.populations.binaries import COMPONENT_SPINS, SPIN_RANGES, log_primary_over_chirp
-from bhpop.populations.cosmology import choose_cosmology
+from bhpop.populations.cosmology import LVK_NAME, Cosmology, choose_cosmology
 from bhpop.runtime.errors import InputError
 
 type Columns = Mapping[str, np.ndarray]
-MASS_FRAMES = ("detector", "source")
 # Below this median, in Mpc, distances are taken to be in Gpc. No such black holes have been seen.
 NEAREST = 40.0
 # Above these, they are taken to be in parsecs, and masses in kilograms.
 FARTHEST, HEAVIEST = 1e6, 1e5
+# Rows this far below the heaviest weight add nothing, and would cost single precision its digits.
+NEGLIGIBLE_LOG_WEIGHT = -50.0
 
 
 def _require_positive(columns: Columns, place: str) -> None:
@@ -89,71 +88,129 @@ def _detector_masses(
         return detector
     if not (source := source or bare):
         raise InputError(
-            f"{place}: needs mass_1 with mass_2 or mass_ratio, or chirp_mass with mass_ratio"
+            f"{place}: needs mass_1 with mass_2 or mass_ratio, or chirp_mass with mass_ratio; "
+            + MAP_HINT
         )
     return source[0] * stretch, source[1] * stretch
 
 
-def _distances(columns: Columns, place: str) -> tuple[np.ndarray, np.ndarray]:
+def _distances(columns: Columns, cosmology: Cosmology, place: str) -> tuple[np.ndarray, np.ndarray]:
     """Luminosity distance and 1 + z. A file's own redshift undoes its own source-frame masses."""
-    lvk, distance, z = (
-        choose_cosmology(),
-        columns.get("luminosity_distance"),
-        columns.get("redshift"),
-    )
+    distance, z = columns.get("luminosity_distance"), columns.get("redshift")
     if distance is None:
         if z is None:
-            raise InputError(f"{place}: has neither luminosity_distance nor redshift")
-        distance = np.exp(lvk.log_distance(z))
+            raise InputError(f"{place}: has neither luminosity_distance nor redshift; {MAP_HINT}")
+        distance = np.exp(cosmology.log_distance(z))
     elif np.median(distance) < NEAREST:
         raise InputError(f"{place}: distances are below {NEAREST:g}; they must be in Mpc, not Gpc")
     elif np.median(distance) > FARTHEST:
         raise InputError(f"{place}: distances are above {FARTHEST:g}; they must be in Mpc")
-    return distance, 1 + (lvk.redshift(distance) if z is None else z)
+    return distance, 1 + (cosmology.redshift(distance) if z is None else z)
 
 
-def _spins(columns: Columns, usable: str, ratio: np.ndarray) -> dict[str, np.ndarray]:
-    derived = {
-        f"cos_{name}": np.cos(columns[name]) for name in ("tilt_1", "tilt_2") if name in columns
-    }
-    if "chi_1" in columns and "chi_2" in columns:
-        derived["chi_eff"] = (columns["chi_1"] + ratio * columns["chi_2"]) / (1 + ratio)
-    names = {"all": SPIN_RANGES, "chi_eff": ["chi_eff"], "none": []}[usable]
-    known = derived | dict(columns)
-    return {name: known[name] for name in names if name in known}
+def _log_weights(columns: Columns, place: str) -> np.ndarray | None:
+    """Relative to the largest, from every column of weights; None if they are all equal."""
+    found = {}
+    for name in (name for name in columns if name in WEIGHTS + LOG_WEIGHTS):
+        column, logarithmic = columns[name], name in LOG_WEIGHTS
+        require_rows(column < np.inf, place, f"{name} is not a finite number")
+        require_rows(logarithmic | (column >= 0), place, f"{name} is negative")
+        with np.errstate(divide="ignore"):
+            logs = column if logarithmic else np.log(column)
+        if logs.max() == -np.inf:
+            raise InputError(f"{place}: every sample has a weight of zero in {name}")
+        if logs.min() < logs.max():
+            found[name] = logs - logs.max()
+    first = next(iter(found.values()), None)
+    if first is not None and not np.allclose(np.exp(list(found.values())), np.exp(first), 0, 1e-3):
+        raise InputError(
+            f"{place}: its weights in {' and '.join(found)} differ; choose one with --columns "
+            "weights=COLUMN or log_weights=COLUMN"
+        )
+    return first
 
 
-def event_samples(
-    layout: Layout, distance_prior: str | None, mass_frame: str | None, place: str
-) -> tuple[Samples, dict[str, str]]:
+def _require_shapes(columns: Columns, place: str) -> None:
+    shapes = {column.shape for column in columns.values()}
+    if len(shapes) > 1 or any(len(shape) != 1 for shape in shapes):
+        raise InputError(f"{place}: {', '.join(columns)} are not columns of one length")
+    if shapes == {(0,)}:
+        raise InputError(f"{place}: has no samples")
+
+
+def event_samples(layout: Layout, choices: Choices, place: str) -> tuple[Samples, dict[str, str]]:
     """The samples, and the choices behind them. Stated ones serve where a file is silent."""
     columns = layout.columns
-    if set(PRIOR_COLUMNS) & set(columns):
-        if (
-            {"mass_1", "redshift"} - set(columns)
-            or "luminosity_distance" in columns
-            or mass_frame == "detector"
-        ):
-            raise InputError(
-                f"{place}: a prior column is read only in gwpopulation's convention: beside "
-                "source-frame mass_1 and redshift, with no luminosity_distance; convert the table, "
-                "or delete that column and state --distance-prior"
-            )
-        return gwpopulation_samples(columns, place), {"distance_prior": "its prior column"}
+    _require_shapes(columns, place)
+    if (log_weights := _log_weights(columns, place)) is not None:
+        kept = log_weights > NEGLIGIBLE_LOG_WEIGHT
+        layout = replace(layout, columns={name: column[kept] for name, column in columns.items()})
+    read = _with_prior_column if set(PRIOR_COLUMNS) & set(columns) else _with_named_priors
+    samples, record = read(layout, choices, place)
+    if log_weights is not None:
+        samples = samples.weighted(np.exp(log_weights[kept]))
+        record["weights"] = "applied"
+    return samples, {name: choice for name, choice in record.items() if choice}
+
+
+def _with_prior_column(
+    layout: Layout, choices: Choices, place: str
+) -> tuple[Samples, dict[str, str]]:
+    columns = layout.columns
+    if (
+        {"mass_1", "redshift"} - set(columns)
+        or "luminosity_distance" in columns
+        or choices.mass_frame == "detector"
+    ):
+        raise InputError(
+            f"{place}: a prior column is read only in gwpopulation's convention: beside "
+            "source-frame mass_1 and redshift, with no luminosity_distance; convert the table, "
+            "or delete that column and state --distance-prior"
+        )
+    record = dict.fromkeys(("distance_prior", "mass_prior", "spin_prior"), "its prior column")
+    return gwpopulation_samples(columns, place), record
+
+
+def _with_named_priors(
+    layout: Layout, choices: Choices, place: str
+) -> tuple[Samples, dict[str, str]]:
+    columns, frame = layout.columns, layout.mass_frame or choices.mass_frame
     _require_positive(columns, place)
-    frame = layout.mass_frame or mass_frame
-    distance, stretch = _distances(columns, place)
-    masses = _detector_masses(columns, frame, stretch, place)
-    prior = layout.distance_prior or (DistancePrior(distance_prior) if distance_prior else None)
-    if prior is None:
+    if choices.exact and all(len(column) == 1 for column in columns.values()):
+        # One exact value has the same likelihood under any prior, but for a constant.
+        choices = choices.with_any_priors()
+    stated = DistancePrior(choices.distance_prior) if choices.distance_prior else None
+    distance_prior = layout.distance_prior or stated
+    cosmology = choose_cosmology(distance_prior.cosmology if distance_prior else LVK_NAME)
+    distance, stretch = _distances(columns, cosmology, place)
+    mass_1, mass_2 = _detector_masses(columns, frame, stretch, place)
+    if distance_prior is None:
         raise InputError(
             f"{place}: cannot tell its distance prior; state it with --distance-prior, as one of "
             + ", ".join(DISTANCE_PRIORS)
         )
-    log_prior = prior.log_density(distance) + log_mass_prior(layout.stored, *masses, place)
-    usable, max_spin = usable_spins(layout.stored)
-    samples = Samples(
-        *masses, distance, log_prior, _spins(columns, usable, masses[1] / masses[0]), max_spin
+    mass_prior = _mass_prior(layout, choices, place)
+    spins, spin_prior, log_spin_prior = read_spins(
+        columns, mass_2 / mass_1, layout.stored, choices, place
     )
-    choices = {"label": layout.label, "distance_prior": str(prior), "mass_frame": frame or ""}
-    return samples, {name: choice for name, choice in choices.items() if choice}
+    log_prior = distance_prior.log_density(distance) + log_spin_prior
+    log_prior += mass_prior.log_density(mass_1, mass_2, stretch)
+    return Samples(mass_1, mass_2, distance, log_prior, spins, spin_prior.max_spin), {
+        "label": layout.label,
+        "distance_prior": str(distance_prior),
+        "mass_frame": frame or "",
+        "mass_prior": str(mass_prior),
+        "spin_prior": spin_prior.kind,
+        "max_spin": repr(spin_prior.max_spin),
+    }
+
+
+def _mass_prior(layout: Layout, choices: Choices, place: str) -> MassPrior:
+    if prior := MassPrior.stored(layout.stored, place):
+        return prior
+    if layout.doubt and not choices.mass_prior:
+        raise InputError(
+            f"{place}: cannot tell its mass prior, since {layout.doubt}; state it with "
+            f"--mass-prior, as one of {', '.join(MASS_PRIORS)}"
+        )
+    return MASS_PRIORS[choices.mass_prior or "detector-frame"]

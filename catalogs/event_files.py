@@ -1,30 +1,40 @@
 """Reading a catalog from files, folders or pandas frames, and choosing its events."""
 
+import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import h5py
 
-from bhpop.catalogs.event_columns import MASS_FRAMES, event_samples
-from bhpop.catalogs.event_layouts import (
-    Layout,
-    frame_layout,
-    hdf5_layout,
-    json_layout,
-    table_layout,
+from bhpop.catalogs.event_choices import Choices
+from bhpop.catalogs.event_columns import event_samples
+from bhpop.catalogs.event_layouts import Layout, Reader
+from bhpop.catalogs.event_lists import MAX_FAR, date_of, event_list
+from bhpop.catalogs.events import (
+    EXACT,
+    MAX_EVENTS,
+    MAX_SAMPLES,
+    Catalog,
+    Event,
+    full_name,
+    unknown_event,
 )
-from bhpop.catalogs.event_lists import MAX_FAR, event_list, passing
-from bhpop.catalogs.events import MAX_EVENTS, MAX_SAMPLES, Catalog, Event, full_name
-from bhpop.catalogs.gwosc_table import read_candidates
-from bhpop.catalogs.sampling_priors import DISTANCE_PRIORS
+from bhpop.catalogs.gwosc_table import Selection, select_candidates
 from bhpop.catalogs.stored import read_stored_events
-from bhpop.runtime.errors import InputError, require_positive, unknown
+from bhpop.runtime.errors import InputError, require_positive
 from bhpop.runtime.formats import has_stamp, provenance, reading
+from bhpop.runtime.tables import holds_numbers
 
-HDF5, TABLES = (".h5", ".hdf5", ".hdf"), (".csv", ".tsv", ".dat", ".txt")
+HDF5, TABLES = (".h5", ".hdf5", ".hdf", ".nc"), (".csv", ".tsv", ".dat", ".txt")
 type Names = str | Path | Iterable[str | Path]
+# A catalog name, with a time of day or a letter; failing that, a superevent's.
+_NAMES_IN_FILES = (
+    r"(?i)GW\d{6}([_-]\d{6}(?!\d)|[a-z](?![a-z\d]))?",
+    r"(?<![A-Za-z])S\d{6}[a-z]{1,3}(?![a-z])",
+)
 
 
 def read_events(
@@ -37,6 +47,11 @@ def read_events(
     label: str | None = None,
     distance_prior: str | None = None,
     mass_frame: str | None = None,
+    mass_prior: str | None = None,
+    spin_prior: str | None = None,
+    max_spin: float | None = None,
+    columns: Mapping[str, str] | None = None,
+    exact: bool = False,
 ) -> Catalog:
     """Read event files, the files in folders, or pandas frames (in a list, or a dict by name).
 
@@ -48,42 +63,48 @@ def read_events(
         label: The analysis to read from PESummary files; by default, the LVK's choice.
         distance_prior: "euclidean", "source-frame" or "comoving-volume", if a file does not tell.
         mass_frame: "detector" or "source": the frame of `mass_1` in tables that do not tell.
+        mass_prior: If a file does not tell: flat in "detector-frame" masses (the default), in
+            "source-frame" masses, or in detector-frame "chirp-mass" and mass ratio.
+        spin_prior: Likewise "isotropic" (the default) or "aligned-uniform".
+        max_spin: Where that spin prior ends; 0.99 by default.
+        columns: The files' own name for each column, such as {"luminosity_distance": "DL_Mpc"}.
+        exact: The values have no measurement error, so an event may have a single sample.
     """
-    for kind, choice, known in (
-        ("distance prior", distance_prior, DISTANCE_PRIORS),
-        ("mass frame", mass_frame, MASS_FRAMES),
-    ):
-        if choice not in (None, *known):
-            raise unknown(kind, str(choice), known)
-    wanted, threshold = _selection(select, _listed(gwosc_tables), max_far, min_secondary_mass)
+    choices = Choices(
+        label, distance_prior, mass_frame, mass_prior, spin_prior, max_spin, columns or {}, exact
+    )
+    selection = _selection(select, _listed(gwosc_tables), max_far, min_secondary_mass)
     excluded, entries = [full_name(str(name)) for name in _listed(exclude)], list(_entries(sources))
     if len(entries) > MAX_EVENTS:
         raise InputError(f"{len(entries):,} events were given; the limit is {MAX_EVENTS:,}")
     events: list[Event] = []
-    room, skipped = MAX_SAMPLES, set()
+    room, left_out = MAX_SAMPLES, set()
+
+    def keeps(name: str) -> bool:
+        kept = name not in excluded and (selection is None or selection.keeps(name))
+        if not kept:
+            left_out.add(name)
+        return kept
+
     for name, entry in entries:
         # A release's folder also holds events that would be refused, such as neutron stars.
-        if name.startswith("GW") and (
-            name in excluded or (wanted is not None and name not in wanted)
-        ):
-            skipped.add(name)
-            continue
-        read = _read(name, entry, label, distance_prior, mass_frame, room)
-        events, room = events + read, room - sum(len(event.samples) for event in read)
-    if wanted is not None:
-        if missing := sorted(
-            set(wanted) - {full_name(event.name) for event in events} - set(excluded)
-        ):
-            raise InputError(
-                f"{missing[0]} is selected, but not among the files given ({len(missing)} missing)"
-            )
-        skipped |= set(wanted) - {event.name for event in events}
-        events = [event for event in events if full_name(event.name) in wanted]
-    catalog = (
-        Catalog(events) if wanted is None else Catalog(events).marked({MAX_FAR: f"{threshold:g}"})
-    )
-    remaining = [name for name in excluded if name not in skipped]
-    return catalog.without(*remaining) if remaining else catalog
+        if not date_of(name) or keeps(name):
+            read = _read(name, entry, choices, room)
+            events += read
+            room -= sum(len(event.samples) for event in read)
+    names = [event.name for event in events]
+    events = [event for event in events if keeps(full_name(event.name))]
+    wanted = set(selection.wanted if selection else ())
+    if missing := sorted(wanted - set(map(full_name, names)) - set(excluded)):
+        raise InputError(
+            f"{missing[0]} is selected, but not among the files given ({len(missing)} missing)"
+        )
+    for name in (name for name in excluded if name not in left_out | wanted):
+        raise unknown_event(name, names)
+    catalog = Catalog(events)
+    catalog.require_distinct()
+    choices.require_used([event.origin for event in catalog])
+    return catalog.marked({MAX_FAR: f"{max_far:g}"}) if selection else catalog
 
 
 def _listed(names: Names) -> list[str | Path]:
@@ -92,17 +113,17 @@ def _listed(names: Names) -> list[str | Path]:
 
 def _selection(
     select: str | int | None, tables: list[str | Path], max_far: float, min_secondary_mass: float
-) -> tuple[list[str] | None, float]:
+) -> Selection | None:
     require_positive("the false-alarm threshold", max_far)
     if select is not None and (tables or max_far != 1):
         raise InputError(
             "a named list has its own threshold, 1 a year; for another, use --gwosc-tables alone"
         )
     if tables:
-        return passing(read_candidates(tables), max_far, min_secondary_mass), max_far
+        return select_candidates(tables, max_far, min_secondary_mass)
     if max_far != 1 or min_secondary_mass != 3:
         raise InputError("choosing events by false-alarm rate or by mass takes --gwosc-tables")
-    return None if select is None else event_list(str(select)), max_far
+    return None if select is None else Selection(event_list(str(select)))
 
 
 def _entries(sources: Iterable[Any]) -> Iterator[tuple[str, Any]]:
@@ -111,7 +132,7 @@ def _entries(sources: Iterable[Any]) -> Iterator[tuple[str, Any]]:
         if isinstance(source, str | Path):
             for path in _expand(Path(source)):
                 yield _event_name(path) or path.stem, path
-        elif hasattr(source, "columns") or (isinstance(source, Mapping) and "mass_1" in source):
+        elif hasattr(source, "columns") or _is_dict_of_columns(source):
             yield f"event-{number}", source
         elif isinstance(source, Mapping):
             yield from ((full_name(str(name)), frame) for name, frame in source.items())
@@ -119,9 +140,15 @@ def _entries(sources: Iterable[Any]) -> Iterator[tuple[str, Any]]:
             yield from _entries(source)
 
 
+def _is_dict_of_columns(source: Any) -> bool:
+    return isinstance(source, Mapping) and any(
+        not (isinstance(value, Mapping | Path) or hasattr(value, "columns")) for value in source.values()
+    )
+
+
 def _event_name(path: Path) -> str | None:
-    match = re.search(r"GW\d{6}(_\d{6})?", path.name)
-    return full_name(match[0]) if match else None
+    matches = (re.search(pattern, path.name) for pattern in _NAMES_IN_FILES)
+    return next((full_name(match[0].replace("-", "_")) for match in matches if match), None)
 
 
 def _expand(path: Path) -> list[Path]:
@@ -136,9 +163,12 @@ def _expand(path: Path) -> list[Path]:
         if not re.search(r"^(\.|README)|priorChoices", f.name, re.I)
     ]
     chosen = [f for f in files if f.suffix.lower() in HDF5 or f.name.endswith("result.json")]
-    # Notes lie beside posterior files, so .txt counts only if there is nothing else.
     chosen += [f for f in files if f.suffix.lower() in TABLES and f.suffix.lower() != ".txt"]
-    chosen = chosen or [f for f in files if f.suffix.lower() == ".txt"]
+    # Notes lie beside posterior files, so .txt counts only if it holds rows of numbers.
+    named = set(map(_event_name, chosen)) - {None}
+    texts = [f for f in files if f.suffix.lower() == ".txt" and _event_name(f) not in named]
+    chosen += [file for file in texts if holds_numbers(file, 3)]
+    chosen = chosen or texts
     # Whatever alone bears an event's name is read or refused: skipping it would lose the event.
     present = {None, *map(_event_name, chosen)}
     chosen += [file for file in files if _event_name(file) not in present]
@@ -147,36 +177,53 @@ def _expand(path: Path) -> list[Path]:
     return sorted(chosen)
 
 
-def _read(
-    name: str,
-    entry: Any,
-    label: str | None,
-    distance_prior: str | None,
-    mass_frame: str | None,
-    room: int,
-) -> list[Event]:
-    def event(layout: Layout, place: str, origin: dict[str, str]) -> list[Event]:
-        samples, choices = event_samples(layout, distance_prior, mass_frame, place)
-        if len(samples) > room:
-            raise InputError(
-                f"{place}: takes the catalog past the limit of {MAX_SAMPLES:,} samples"
-            )
-        return [Event(name, samples, origin | choices)]
-
-    if not isinstance(entry, Path):
-        return event(frame_layout(entry, f"event {name}"), f"event {name}", {})
-    if entry.suffix.lower() in (".pkl", ".pickle"):
+def read_file(path: Path, name: str, choices: Choices, room: int = MAX_SAMPLES) -> list[Event]:
+    """The event `name` that a file holds, or all those of one of bhpop's own."""
+    if path.suffix.lower() in (".pkl", ".pickle"):
         raise InputError(
-            f"{entry}: a pickle can run code, so bhpop opens none; pass its frames in Python"
+            f"{path}: a pickle can run code, so bhpop opens none; pass its frames in Python"
         )
-    with reading(entry, "an event file"):
-        if entry.suffix.lower() in TABLES:
-            return event(table_layout(entry), str(entry), provenance(entry))
-        if entry.suffix.lower() == ".json":
-            return event(json_layout(entry), str(entry), provenance(entry))
-        if entry.suffix.lower() not in HDF5 and not h5py.is_hdf5(entry):
-            raise InputError(f"{entry}: is not HDF5, bilby JSON, or a table ({', '.join(TABLES)})")
-        with h5py.File(entry) as file:
-            if has_stamp(file.attrs, "events"):
-                return read_stored_events(file, entry, room)
-            return event(hdf5_layout(file, entry, label, room), str(entry), provenance(entry))
+    reader = Reader(str(path), choices, room)
+    with reading(path, "an event file"):
+        if path.suffix.lower() in TABLES:
+            layout = reader.table(path)
+        elif path.suffix.lower() == ".json":
+            layout = reader.json(path)
+        elif _is_netcdf3(path):
+            layout = reader.netcdf3(path)
+        elif path.suffix.lower() not in HDF5 and not h5py.is_hdf5(path):
+            raise InputError(f"{path}: is not HDF5, bilby JSON, or a table ({', '.join(TABLES)})")
+        else:
+            with h5py.File(path) as file:
+                if has_stamp(file.attrs, "events"):
+                    return [_finished(e, choices) for e in read_stored_events(file, path, room)]
+                layout = reader.hdf5(file, path)
+        return [_event(name, layout, reader, provenance(path))]
+
+
+def _is_netcdf3(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(3) == b"CDF"
+
+
+def _read(name: str, entry: Any, choices: Choices, room: int) -> list[Event]:
+    if isinstance(entry, Path):
+        return read_file(entry, name, choices, room)
+    reader = Reader(f"event {name}", choices, room)
+    return [_event(name, reader.frame(entry), reader, {})]
+
+
+def _event(name: str, layout: Layout, reader: Reader, origin: dict[str, str]) -> Event:
+    samples, record = event_samples(layout, reader.choices, reader.place)
+    if len(samples) > reader.room:
+        raise InputError(
+            f"{reader.place}: takes the catalog past the limit of {MAX_SAMPLES:,} samples"
+        )
+    if layout.mapped:
+        record["columns"] = json.dumps(layout.mapped)
+    return _finished(Event(name, samples, origin | record), reader.choices)
+
+
+def _finished(event: Event, choices: Choices) -> Event:
+    marked = replace(event, origin={**event.origin, EXACT: "yes"}) if choices.exact else event
+    return marked.merged()

@@ -2,22 +2,32 @@
 
 import json
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
+from bhpop.catalogs.column_names import (
+    EVENT_NAMES,
+    KNOWN_NAMES,
+    LOG_WEIGHTS,
+    MAP_HINT,
+    PRIOR_COLUMNS,
+    UNCLEAR_WEIGHTS,
+    match_columns,
+)
+from bhpop.catalogs.event_choices import Choices
 from bhpop.catalogs.sampling_priors import DistancePrior, Stored
+from bhpop.catalogs.spin_priors import RELEASED_MAX_SPIN
 from bhpop.catalogs.stored import require_size
-from bhpop.populations.binaries import SPIN_RANGES
 from bhpop.runtime.errors import InputError, unknown
-from bhpop.runtime.formats import has_stamp
-from bhpop.runtime.tables import read_table
+from bhpop.runtime.formats import has_stamp, reading
+from bhpop.runtime.tables import HeaderError, column_key, read_table
 
-MAX_JSON_BYTES = 1_000_000_000
+MAX_LOADED_BYTES = 1_000_000_000
 # The analyses that the LVK's population papers use, in order of preference.
 _GWTC2_LABELS = ("PublicationSamples", "PrecessingSpinIMRHM")
 LABELS = (
@@ -29,20 +39,6 @@ LABELS = (
     "C00:IMRPhenomXPHM-SpinTaylor",
 )
 _O4_LABELS = ("NRSur7dq4", "Mixed", "IMRPhenomXPHM-SpinTaylor")
-_MASSES = ("mass_1", "mass_2", "chirp_mass")
-COLUMNS = (
-    *("mass_1", "mass_2", "luminosity_distance", "redshift", "mass_ratio", "chirp_mass"),
-    *(f"{mass}_{frame}" for mass in _MASSES for frame in ("source", "detector")),
-    *(*SPIN_RANGES, "tilt_1", "tilt_2", "chi_1", "chi_2"),
-)
-PRIOR_COLUMNS = ("prior", "ln_prior")
-# Columns that must not vary within one event's equally weighted samples, and what it means if so.
-_CONSTANT = {
-    start + end: "its samples have weights; resample them to equal weights"
-    for start in ("", "log", "log_", "ln", "ln_", "sample_", "importance_")
-    for end in ("weight", "weights", "wt", "w")
-} | dict.fromkeys(("event", "event_name", "event_id"), "it holds several events; give each its own")
-_TABLE_COLUMNS = (*COLUMNS, *PRIOR_COLUMNS, *_CONSTANT)
 _GWTC1_FIELDS = {
     "mass_1": "m1_detector_frame_Msun",
     "mass_2": "m2_detector_frame_Msun",
@@ -52,6 +48,12 @@ _GWTC1_FIELDS = {
     "cos_tilt_1": "costilt1",
     "cos_tilt_2": "costilt2",
 }
+# The mass and spin priors of every LVK release.
+_RELEASED = {f"mass_{body}": "Uniform()" for body in (1, 2)}
+_RELEASED |= {f"a_{body}": f"Uniform(maximum={RELEASED_MAX_SPIN})" for body in (1, 2)}
+_RELEASED |= {f"tilt_{body}": "Sine()" for body in (1, 2)}
+_INJECTION_MARKS = {*PRIOR_COLUMNS, "injections", "events", "sampling_pdf", "total_generated"}
+_RIFT_MARKS = ("m1", "a1z", "lnL", "ps")
 
 
 @dataclass(frozen=True)
@@ -63,112 +65,233 @@ class Layout:
     distance_prior: DistancePrior | None = None
     stored: Stored = field(default_factory=dict)
     label: str = ""
+    mapped: Mapping[str, str] = field(default_factory=dict)  # the stated columns that it has
+    doubt: str = ""  # why its mass prior may not be the usual one
 
 
-def _fields(
-    dataset: h5py.Dataset, fields: Mapping[str, str], room: int, path: Path
-) -> dict[str, np.ndarray]:
-    require_size(dataset, room, path)
-    present = {name: field for name, field in fields.items() if field in dataset.dtype.names}
-    if "mass_1" in present and "mass_2" in present and "luminosity_distance" in present:
-        present = {
-            n: f
-            for n, f in present.items()
-            if "source" not in n and n not in ("redshift", "mass_ratio", "chirp_mass")
+@dataclass(frozen=True)
+class Reader:
+    """Reads one event's file or frame, of at most `room` rows, into a Layout."""
+
+    place: str
+    choices: Choices
+    room: int
+    lean: bool = False  # skip what follows from detector-frame mass_1, mass_2 and the distance
+
+    def _columns(
+        self, names: Iterable[Any], load: Callable[[list[str]], Mapping[str, Any]]
+    ) -> Layout:
+        """Those that a fit needs, among a file's `names`. `load` fetches them."""
+        names = [name for name in names if isinstance(name, str)]
+        matched, mapped = match_columns(names, self.choices.columns, self.lean)
+        if not any("mass" in name for name in matched):
+            shown = ", ".join(names)[:200]
+            raise InputError(f"{self.place}: has no column of masses, only {shown}; {MAP_HINT}")
+        loaded = load(list(dict.fromkeys(matched.values())))
+        for name in (name for name in (*EVENT_NAMES, *UNCLEAR_WEIGHTS) if name in matched):
+            if len(set(loaded[own := matched.pop(name)])) > 1:
+                raise InputError(
+                    f"{self.place}: {own} varies, so it holds several events; give each its own"
+                    if name in EVENT_NAMES
+                    else f"{self.place}: {own} may be the samples' weights; state --columns "
+                    f"weights={own}, or weights=none"
+                )
+        columns = {name: np.asarray(loaded[own], float) for name, own in matched.items()}
+        return Layout(columns, mapped=mapped)
+
+    def _datasets(self, holder: h5py.Group | h5py.Dataset) -> Layout:
+        """From a group with a dataset for each column, or a dataset with a field for each."""
+
+        def load(names: list[str]) -> Any:
+            if isinstance(holder, h5py.Dataset):
+                require_size(holder, self.room, Path(self.place))
+                return holder.fields(names)[()]
+            for name in names:
+                require_size(holder[name], self.room, Path(self.place))
+            return {name: holder[name][()] for name in names}
+
+        return self._columns(_names(holder), load)
+
+    def frame(self, frame: Any) -> Layout:
+        """A pandas frame, or a dict of columns."""
+        try:
+            return self._columns(frame.keys(), lambda _: frame)
+        except (AttributeError, TypeError, ValueError) as error:
+            raise InputError(f"{self.place}: is not a frame of numbers: {error}") from error
+
+    def table(self, path: Path) -> Layout:
+        known = (*KNOWN_NAMES, *_RIFT_MARKS, *self.choices.columns.values())
+        try:
+            table = read_table(path, known, at_least=3)
+        except HeaderError as error:
+            raise InputError(f"{error}; {MAP_HINT}") from error
+        logarithmic = (*LOG_WEIGHTS, self.choices.columns.get("log_weights"))
+
+        def column(name: str) -> Any:
+            cells = table.columns[name]
+            if name in logarithmic:
+                cells[:] = ["-1e300" if cell.lower() == "-inf" else cell for cell in cells]
+            return cells if name in (*EVENT_NAMES, *UNCLEAR_WEIGHTS) else table.numbers(name)
+
+        layout = self._columns(table.columns, lambda names: {n: column(n) for n in names})
+        own = {column_key(name): cells for name, cells in table.columns.items()}
+        if not own.keys() >= set(map(column_key, _RIFT_MARKS)):
+            return layout
+        # RIFT's integration points have the same header as its posterior samples.
+        if len(set(own["ps"])) > 1 and "posterior" not in path.name:
+            raise InputError(
+                f"{path}: ps varies, so these may be RIFT's weighted integration points; use its "
+                "extrinsic_posterior_samples.dat, and keep `posterior` in the file's name"
+            )
+        return replace(layout, mass_frame="detector", label="RIFT")
+
+    def json(self, path: Path) -> Layout:
+        _require_loadable(path)
+        result = json.loads(path.read_bytes())
+        posterior = result["posterior"]["content"]
+        return _bilby(self._columns(posterior, lambda _: posterior), result["priors"])
+
+    def netcdf3(self, path: Path) -> Layout:
+        from scipy.io import netcdf_file
+
+        _require_loadable(path)
+        with reading(path, "NetCDF3"), netcdf_file(path, mmap=False, maskandscale=True) as file:
+            return self._columns(
+                file.variables,
+                lambda names: {
+                    name: np.ma.filled(file.variables[name][:].astype(float), np.nan)
+                    for name in names
+                },
+            )
+
+    def hdf5(self, file: h5py.File, path: Path) -> Layout:
+        if any(re.search("NRT|(high|low)Spin", key, re.I) for key in file):
+            raise InputError(
+                f"{path}: is analysed as a neutron-star binary, not as two black holes"
+            )
+        if "Overall_posterior" in file:
+            stated = self.choices.label
+            label = str(stated if stated in set(file) - {"prior"} else "Overall_posterior")
+            fields = Reader(self.place, Choices(columns=_GWTC1_FIELDS), self.room)
+            columns = fields._datasets(file[label]).columns
+            return Layout(columns, "detector", DistancePrior("euclidean"), _RELEASED, label)
+        if isinstance(file.get("posterior"), h5py.Group) and "priors" in file:
+            return _bilby(self._datasets(file["posterior"]), json.loads(file["priors"][()]))
+        if analyses := _analyses(file):
+            return replace(self, lean=True)._pesummary(analyses, path)
+        if has_stamp(file.attrs, "injections") or _INJECTION_MARKS & {*file, *file.attrs}:
+            raise InputError(f"{path}: holds injections, not posterior samples")
+        if "filetype" in file.attrs and "samples" in file:
+            return self._pycbc(file)
+        holders = [
+            file[name] for name in ("samples", "posterior_samples", "posterior") if name in file
+        ]
+        if not _names(holder := next(iter(holders), file)):
+            raise InputError(f"{path}: holds no posterior samples")
+        layout = self._datasets(holder)
+        return _dingo(layout, str(file.attrs["settings"])) if _is_dingo(file) else layout
+
+    def _pycbc(self, file: h5py.File) -> Layout:
+        if file.attrs["filetype"] not in ("posterior_file", b"posterior_file"):
+            raise InputError(
+                f"{self.place}: holds the state of a PyCBC sampler; take its posterior out with "
+                "pycbc_inference_extract_samples"
+            )
+        layout = self._datasets(file["samples"])
+        varied = set(np.array(file.attrs.get("variable_params", []), str))
+        doubt = "" if varied >= {"mass1", "mass2"} else "PyCBC did not sample mass1 and mass2"
+        columns = _heavier_first(layout.columns)
+        return replace(layout, columns=columns, mass_frame="detector", label="PyCBC", doubt=doubt)
+
+    def _pesummary(self, analyses: Mapping[str, h5py.Group], path: Path) -> Layout:
+        label = _label(list(analyses), self.choices.label, path)
+        if "posterior_samples" in (analysis := analyses[label]):
+            layout = self._datasets(analysis["posterior_samples"])
+        else:
+            names, samples = list(analysis["parameter_names"].asstr()), analysis["samples"]
+            require_size(samples, self.room * len(names), path)
+            layout = self._columns(names, lambda own: {n: samples[:, names.index(n)] for n in own})
+        layout = replace(layout, mass_frame="detector", label=label)
+        # A pooled analysis has no priors of its own.
+        analytic = (analyses[name].get("priors/analytic") for name in (label, *analyses))
+        texts: Any = next((own for own in analytic if own and "luminosity_distance" in own), {})
+        stored = {
+            name: np.ravel(text[()])[0].decode()
+            for name, text in texts.items()
+            if text.dtype.kind in "SO"
         }
-    rows = dataset.fields(list(present.values()))[()]
-    return {name: rows[field].astype(float) for name, field in present.items()}
+        prior = DistancePrior.stored(stored)
+        if released := _released_prior(path, label, prior):
+            return replace(layout, distance_prior=released, stored=_RELEASED)
+        # A file reweighted to the source frame still stores the power law it was sampled under.
+        trusted = prior if prior and prior.kind != "euclidean" else None
+        return replace(layout, distance_prior=trusted, stored=stored)
 
 
-def hdf5_layout(file: h5py.File, path: Path, label: str | None, room: int) -> Layout:
-    if any(re.search("NRT|(high|low)Spin", key, re.I) for key in file):
-        raise InputError(f"{path}: is analysed as a neutron-star binary, not as two black holes")
-    if "Overall_posterior" in file:
-        label = label if label in set(file) - {"prior"} else "Overall_posterior"
-        columns = _fields(file[label], _GWTC1_FIELDS, room, path)
-        return Layout(columns, "detector", DistancePrior("euclidean"), label=str(label))
-    if isinstance(file.get("posterior"), h5py.Group) and "priors" in file:
-        wanted = {name: file["posterior"][name] for name in COLUMNS if name in file["posterior"]}
-        for dataset in wanted.values():
-            require_size(dataset, room, path)
-        return _bilby(wanted, json.loads(file["priors"][()]))
-    return _pesummary(file, path, label, room)
+def _names(holder: h5py.Group | h5py.Dataset) -> list[str]:
+    if isinstance(holder, h5py.Dataset):
+        return list(holder.dtype.names or ())
+    return [name for name, member in holder.items() if isinstance(member, h5py.Dataset)]
 
 
-def json_layout(path: Path) -> Layout:
-    if path.stat().st_size > MAX_JSON_BYTES:
-        raise InputError(f"{path}: a JSON result may have at most {MAX_JSON_BYTES:,} bytes")
-    result = json.loads(path.read_bytes())
-    return _bilby(result["posterior"]["content"], result["priors"])
+def _require_loadable(path: Path) -> None:
+    if path.stat().st_size > MAX_LOADED_BYTES:
+        raise InputError(f"{path}: a file of this kind may have at most {MAX_LOADED_BYTES:,} bytes")
 
 
-def _require_constant(columns: Any, place: str) -> None:
-    for name, meaning in _CONSTANT.items():
-        if name in columns and len(set(columns[name])) > 1:
-            raise InputError(f"{place}: {name} varies, so {meaning}")
+def _analyses(file: h5py.File) -> dict[str, h5py.Group]:
+    """A PESummary file's analyses by label, in its present layout or its older one."""
+    for holder, mark in ((file, "posterior_samples"), (file.get("posterior_samples"), "samples")):
+        members = holder.items() if isinstance(holder, h5py.Group) else ()
+        if found := {k: v for k, v in members if isinstance(v, h5py.Group) and mark in v}:
+            return found
+    return {}
 
 
-def table_layout(path: Path) -> Layout:
-    table = read_table(path, _TABLE_COLUMNS, at_least=3)
-    _require_constant(table.columns, str(path))
-    return Layout({name: table.numbers(name) for name in table.columns if name not in _CONSTANT})
-
-
-def frame_layout(frame: Any, place: str) -> Layout:
-    """A pandas frame, or a dict of columns."""
-    _require_constant(frame, place)
-    return Layout(
-        {n: np.asarray(frame[n], float) for n in (*COLUMNS, *PRIOR_COLUMNS) if n in frame}
-    )
-
-
-def _bilby(posterior: Mapping[str, Any], priors: Mapping[str, Any]) -> Layout:
-    stored = {
-        name: f"{prior['__name__']}({prior['kwargs']})" if isinstance(prior, dict) else str(prior)
-        for name, prior in priors.items()
-        if not name.startswith("__")
+def _heavier_first(columns: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """PyCBC numbers the two bodies without regard to their masses."""
+    pairs = [(name, other) for name in columns if (other := name.replace("_1", "_2")) != name]
+    pairs = [pair for pair in pairs if pair[1] in columns]
+    masses = next((pair for pair in pairs if "mass" in pair[0]), None)
+    swap = masses is not None and columns[masses[1]] > columns[masses[0]]
+    return columns | {
+        name: np.where(swap, columns[other], columns[name])
+        for pair in pairs
+        for name, other in (pair, pair[::-1])
     }
-    columns = {name: np.asarray(posterior[name], float) for name in COLUMNS if name in posterior}
-    return Layout(columns, "detector", DistancePrior.stored(stored), stored, "bilby")
 
 
-def _pesummary(file: h5py.File, path: Path, stated: str | None, room: int) -> Layout:
-    older = file.get("posterior_samples")
-    groups = {
-        k: v for k, v in file.items() if isinstance(v, h5py.Group) and "posterior_samples" in v
-    }
-    labels = list(older if isinstance(older, h5py.Group) else groups)
-    if not labels:
-        injections = has_stamp(file.attrs, "injections") or {"prior", "injections", "events"} & set(
-            file
-        )
-        raise InputError(
-            f"{path}: holds {'injections, not' if injections else 'no'} posterior samples"
-        )
-    label = _label(labels, stated, path)
-    if groups:
-        columns = _fields(groups[label]["posterior_samples"], {n: n for n in COLUMNS}, room, path)
-    else:
-        names, samples = list(older[label]["parameter_names"].asstr()), older[label]["samples"]
-        require_size(samples, room * len(names), path)
-        columns = {
-            name: samples[:, names.index(name)].astype(float) for name in COLUMNS if name in names
-        }
-    # A pooled analysis has no priors of its own.
-    analytic = (groups[name].get("priors/analytic") for name in (label, *labels) if name in groups)
-    texts: Any = next((group for group in analytic if group and "luminosity_distance" in group), {})
-    stored = {
-        name: np.ravel(text[()])[0].decode()
-        for name, text in texts.items()
-        if text.dtype.kind in "SO"
-    }
-    if released := _released_prior(path, label, DistancePrior.stored(stored)):
-        return Layout(columns, "detector", released, label=label)
-    # A file reweighted to the source frame still stores the power law that it was sampled under.
+def _prior_text(prior: Any) -> str:
+    """A prior from bilby's JSON, as bilby would print it."""
+    if not (isinstance(prior, dict) and "kwargs" in prior):
+        return str(prior)
+    arguments = (f"{name}={_prior_text(value)}" for name, value in prior["kwargs"].items())
+    return f"{prior['__name__']}({', '.join(arguments)})"
+
+
+def _with_priors(layout: Layout, stored: Stored, label: str) -> Layout:
     prior = DistancePrior.stored(stored)
-    return Layout(
-        columns, "detector", prior if prior and prior.kind != "euclidean" else None, stored, label
-    )
+    return replace(layout, mass_frame="detector", distance_prior=prior, stored=stored, label=label)
+
+
+def _bilby(layout: Layout, priors: Mapping[str, Any]) -> Layout:
+    stored = {name: _prior_text(p) for name, p in priors.items() if not name.startswith("__")}
+    return _with_priors(layout, stored, "bilby")
+
+
+def _is_dingo(file: h5py.File) -> bool:
+    return "settings" in file.attrs and "dataset_type" in file.attrs
+
+
+def _dingo(layout: Layout, settings: str) -> Layout:
+    """Its settings are a printed dict, in which a prior may be "default" or be given again."""
+    entries = re.findall(r"""['"](\w+)['"]: (['"])(default|[\w.]+\(.*?\))\2""", settings)
+    priors = {(name, text) for name, _, text in entries if name in KNOWN_NAMES}
+    stored = dict(priors)
+    if len(stored) < len(priors) or "default" in stored.values() or not stored:
+        doubt = "its settings do not spell out one prior for each parameter"
+        return replace(_with_priors(layout, {}, "Dingo"), doubt=doubt)
+    return _with_priors(layout, stored, "Dingo")
 
 
 def _is_o4(path: Path) -> bool:

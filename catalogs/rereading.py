@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from bhpop.catalogs.event_files import read_events
+from bhpop.catalogs.event_choices import Choices
+from bhpop.catalogs.event_files import read_file
 from bhpop.catalogs.events import Catalog, Event
 from bhpop.catalogs.injection_files import read_injections
 from bhpop.catalogs.injections import Injections, combined
-from bhpop.catalogs.sampling_priors import DISTANCE_PRIORS
 from bhpop.runtime.errors import InputError
 
 
@@ -35,23 +35,17 @@ def _find(record: Mapping[str, Any], folder: Path, option: str) -> Path:
     raise InputError(f"{record.get('path', 'the data of this fit')}: not found; pass {option}")
 
 
-def _choices(record: Mapping[str, Any]) -> dict[str, Any]:
-    choices = {name: record[name] for name in ("label", "mass_frame") if name in record}
-    if record.get("distance_prior") in DISTANCE_PRIORS:
-        choices["distance_prior"] = record["distance_prior"]
-    return choices
-
-
 def reread_events(records: Sequence[Mapping[str, Any]], folder: Path) -> Catalog:
-    by_file: dict[Path, dict[str, Event]] = {}
+    """The events of `describe_data`, each read with the choices that it was first read with."""
+    files: dict[tuple[Path, str], dict[str, Event]] = {}
     events = []
     for record in records:
-        path = _find(record, folder, "--events")
-        if path not in by_file:
-            by_file[path] = {event.name: event for event in read_events(path, **_choices(record))}
-        if record["name"] not in by_file[path]:
+        path, choices = _find(record, folder, "--events"), Choices.recorded(record)
+        if (key := (path, repr(choices))) not in files:
+            files[key] = {event.name: event for event in read_file(path, record["name"], choices)}
+        if record["name"] not in files[key]:
             raise InputError(f"{path}: no longer holds {record['name']}; pass --events")
-        events.append(by_file[path][record["name"]])
+        events.append(files[key][record["name"]])
     return Catalog(events)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from bhpop.populations.binaries import COMPONENT_SPINS, SPIN_RANGES, effective_spin
 from bhpop.populations.cosmology import Cosmology
+from bhpop.populations.numerics import midpoints
 from bhpop.populations.spins import log_isotropic_chi_eff
 from bhpop.runtime.errors import InputError
 
@@ -30,7 +31,8 @@ class Samples:
 
     The density they were drawn under is exp(`log_prior`), over both detector-frame masses and
     the distance, times that of isotropic spins with magnitudes uniform up to `max_spin`.
-    Any other spin distribution is folded into `log_prior`.
+    Any other spin distribution is folded into `log_prior`, and so are `weights`: only a picture
+    of the posterior itself needs those.
     """
 
     mass_1_detector: np.ndarray
@@ -39,6 +41,7 @@ class Samples:
     log_prior: np.ndarray
     spins: Mapping[str, np.ndarray] = field(default_factory=dict)
     max_spin: float = 1.0
+    weights: np.ndarray | None = None  # of each row in its posterior, unless all are equal
 
     @classmethod
     def from_source_frame(
@@ -72,7 +75,42 @@ class Samples:
 
     def __getitem__(self, rows: np.ndarray | slice | int) -> Samples:
         spins = {name: column[rows] for name, column in self.spins.items()}
-        return replace(self, **{name: getattr(self, name)[rows] for name in COLUMNS}, spins=spins)
+        columns = {name: getattr(self, name)[rows] for name in COLUMNS}
+        weights = None if self.weights is None else np.asarray(self.weights[rows])
+        return replace(self, **columns, spins=spins, weights=weights)
+
+    def weighted(self, weights: np.ndarray) -> Samples:
+        """With these positive weights in place of equal ones."""
+        weights = weights / weights.mean()
+        return replace(self, log_prior=self.log_prior - np.log(weights), weights=weights)
+
+    def merged(self) -> Samples:
+        """Each repeated row once, weighted by its copies. Averages over the rows do not change."""
+        places = [self.mass_1_detector, self.mass_2_detector, self.luminosity_distance]
+        # Sorting one column is far quicker than sorting rows, and nearly always settles it.
+        if np.diff(np.sort(places[0] * places[1] + places[2])).all():
+            return self
+        rows = np.column_stack([*places, *self.spins.values()])
+        _, first, groups = np.unique(rows, axis=0, return_index=True, return_inverse=True)
+        if len(first) == len(self):
+            return self
+        order, scale = np.argsort(first), len(first) / len(self)
+        kept = self[first[order]]
+        copies = np.bincount(groups, np.exp(self.log_prior[first][groups] - self.log_prior))
+        return replace(
+            kept,
+            log_prior=kept.log_prior - np.log(scale * copies[order]),
+            weights=scale * np.bincount(groups, self.weights)[order],
+        )
+
+    def equally_weighted(self) -> Samples:
+        """As many rows, repeated or dropped by their weights, to plot or measure a posterior."""
+        if self.weights is None:
+            return self
+        edges = np.cumsum(self.weights) / self.weights.sum()
+        rows = np.searchsorted(edges, midpoints(len(self)))
+        log_prior = (self.log_prior + np.log(self.weights))[rows]
+        return replace(self[rows], log_prior=log_prior, weights=None)
 
     def chunks(self) -> list[Samples]:
         return [self[start : start + CACHED_ROWS] for start in range(0, len(self), CACHED_ROWS)]
@@ -121,6 +159,8 @@ class Samples:
                 require_rows(inside, owner, f"{name} is outside {low:g} to {high:g}")
             elif name != "log_prior":
                 require_rows(column > 0, owner, f"{name} is not positive")
+        if self.weights is not None:
+            require_rows(self.weights > 0, owner, "the weight is not positive")
         require_rows(self.mass_ratio <= 1, owner, "the second mass is the heavier")
 
     def digest(self) -> str:

@@ -42,6 +42,8 @@ def _write_samples(group: h5py.Group, samples: Samples) -> None:
     group.attrs["max_spin"] = samples.max_spin
     for name, column in samples.columns.items():
         group[name] = column.astype(np.float32)
+    if samples.weights is not None:
+        group["weights"] = samples.weights.astype(np.float32)
 
 
 def _read_samples(group: h5py.Group, limit: int, path: Path) -> Samples:
@@ -51,7 +53,9 @@ def _read_samples(group: h5py.Group, limit: int, path: Path) -> Samples:
 
     mass_1, mass_2, distance, log_prior = map(column, COLUMNS)
     spins = {name: column(name) for name in SPIN_RANGES if name in group}
-    return Samples(mass_1, mass_2, distance, log_prior, spins, float(group.attrs["max_spin"]))
+    weights = column("weights") if "weights" in group else None
+    max_spin = float(group.attrs["max_spin"])
+    return Samples(mass_1, mass_2, distance, log_prior, spins, max_spin, weights)
 
 
 def write_events(path: Path, catalog: Catalog) -> None:

@@ -24,6 +24,11 @@ _DATA_CHOICES = {
         "label",
         "distance_prior",
         "mass_frame",
+        "mass_prior",
+        "spin_prior",
+        "max_spin",
+        "columns",
+        "exact",
     ),
     "injections": ("min_snr", "searches"),
 }
@@ -67,7 +72,8 @@ def _model_if_given(options: Namespace) -> bhpop.Model | None:
 
 def _events(options: Namespace, paths: list[Path]) -> Catalog:
     threshold = ["max_far"] if options.select or options.gwosc_tables else []
-    return bhpop.read_events(paths, **_named(options, *threshold, *_DATA_CHOICES["events"]))
+    given = _named(options, *threshold, *_DATA_CHOICES["events"])
+    return bhpop.read_events(paths, **given | {"columns": _once_each(options.columns)})
 
 
 def _injections(options: Namespace) -> Injections:

@@ -92,6 +92,11 @@ def event_options(parser: Parser, required: tuple[str, ...] = ()) -> None:
         help="euclidean, source-frame or comoving-volume, if a file does not tell",
     )
     add("--mass-frame", help="detector or source, if a table does not tell")
+    add("--mass-prior", help="detector-frame (default), source-frame or chirp-mass, likewise")
+    add("--spin-prior", help="isotropic (default) or aligned-uniform, likewise")
+    add("--max-spin", type=float, help="where that spin prior ends (default 0.99)")
+    add("--columns", type=assignment, metavar="NAME=COLUMN", help="event files' own names", **MANY)
+    add("--exact", action="store_true", default=None, help="the events have no measurement error")
     add(
         "--injections",
         type=Path,

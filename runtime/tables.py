@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,12 @@ from bhpop.runtime.formats import reading
 
 MAX_BYTES = 100_000_000
 SEPARATORS = (";", "\t", ",", "|", " ")
-HEAD_ROWS = 500
+HEAD_ROWS, HEAD_BYTES = 500, 100_000
 type Row = tuple[int, list[str]]
+
+
+class HeaderError(InputError):
+    """No line of a table names the wanted columns."""
 
 
 @dataclass(frozen=True)
@@ -55,14 +59,14 @@ def read_table(
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path}: a table may have at most {MAX_BYTES:,} bytes")
         lines = path.read_text(encoding="utf-8-sig").splitlines()
-    wanted = {_key(name): name for name in names}
+    wanted = {column_key(name): name for name in names}
     heads = {separator: _head(lines, separator) for separator in SEPARATORS}
     for separator, rows in heads.items():
         for line, cells in rows:
-            keys = [_key(cell) for cell in cells]
+            keys = [column_key(cell) for cell in cells]
             places = {name: keys.index(key) for key, name in wanted.items() if key in keys}
             if len(places) >= (at_least or len(names)):
-                for name in (name for name in places if keys.count(_key(name)) > 1):
+                for name in (name for name in places if keys.count(column_key(name)) > 1):
                     raise InputError(f"{path}: the column {name} appears twice")
                 body = (row for row in _split(lines, separator) if row[0] > line)
                 return _table(path, body, places, cells)
@@ -73,9 +77,30 @@ def read_table(
             return replace(_table(path, _split(lines, separator), places, names), named=False)
     bare = f", or just those {len(names)} columns with no header" if header_optional else ""
     listed = f"such as {', '.join(names[:at_least])}" if at_least else ", ".join(names)
-    widest = max((cells for s in SEPARATORS[:-1] for _, cells in heads[s]), key=_filled, default=[])
-    found = f"; it has {', '.join(widest)[:200]}" if _filled(widest) > 1 else ""
-    raise InputError(f"{path}: expected a header with the columns {listed}{bare}{found}")
+    own = _likeliest_header(heads)
+    found = f"; it has {', '.join(own)[:200]}" if _filled(own) > 1 else ""
+    raise HeaderError(f"{path}: expected a header with the columns {listed}{bare}{found}")
+
+
+def _likeliest_header(heads: Mapping[str, list[Row]]) -> list[str]:
+    """The widest row. Prose splits at spaces too, so there it must stand above as many numbers."""
+    rows = [cells for separator in SEPARATORS[:-1] for _, cells in heads[separator]]
+    rows += [
+        [cell.lstrip("#") for cell in cells]
+        for (_, cells), (_, below) in pairwise(heads[" "])
+        if len(cells) == len(below) and np.isfinite([_number(cell) for cell in below]).all()
+    ]
+    return max(rows, key=_filled, default=[])
+
+
+def holds_numbers(path: Path, count: int) -> bool:
+    """Whether a text file starts like a table of `count` numbers a row or more, and not prose."""
+    with reading(path, "a text table"), path.open("rb") as file:
+        # A table in UTF-16 must count, so that it is refused and not skipped.
+        lines = file.read(HEAD_BYTES).replace(b"\0", b"").decode("latin-1").splitlines()
+    rows = (re.findall(f'[^"{"".join(SEPARATORS)}]+', line) for line in lines)
+    numeric = (np.isfinite([_number(cell) for cell in cells]) for cells in rows)
+    return any(row.sum() >= count and row.mean() > 0.5 for row in numeric)
 
 
 def _filled(cells: list[str]) -> int:
@@ -106,6 +131,8 @@ def _table(path: Path, rows: Iterable[Row], places: dict[str, int], header: Sequ
                     f"{path}, line {line}: has {len(cells)} cells, not {width}; every column needs "
                     "a name in the header, and every line the same separator"
                 )
+            if re.fullmatch(r"(grand )?(totals?|sum|mean|average|median):?", cells[0], re.I):
+                raise InputError(f"{path}, line {line}: {cells[0]!r} sums up other rows; delete it")
             table.lines.append(line)
             for name, place in places.items():
                 table.columns[name].append(cells[place])
@@ -135,7 +162,8 @@ def _head(lines: list[str], separator: str) -> list[Row]:
         return []
 
 
-def _key(name: str) -> str:
+def column_key(name: str) -> str:
+    """Equal for the spellings of one column name."""
     return name.lstrip("# ").lower().replace(" ", "_").replace("-", "_")
 
 

@@ -261,8 +261,11 @@ STATED = EUCLIDEAN | {"mass_frame": "detector"}
         ({"mass_2": np.array([30, -3])}, STATED, "mass_2 is not a positive number"),
         ({"mass_2": np.array([30, 50])}, STATED, "second mass is the heavier"),
         ({"luminosity_distance": np.array([12.0, 15])}, STATED, "Mpc, not Gpc"),
-        ({"weights": np.array([0.1, 0.9])}, STATED, "have weights"),
-        ({"logwt": np.array([-1, -9])}, STATED, "have weights"),
+        ({"weights": np.array([-0.1, 0.9])}, STATED, "weights is negative"),
+        ({"weights": np.zeros(2)}, STATED, "weight of zero"),
+        ({"logwt": np.array([-1, -9]), "weight": np.array([1, 2])}, STATED, "differ; choose one"),
+        ({"w": np.array([1, 2])}, STATED, "weights=w, or weights=none"),
+        ({"chi_1": np.array([0.1, 0.2]), "chi_2": np.zeros(2)}, STATED, "--spin-prior"),
         ({"event": np.array([1, 2])}, STATED, "several events"),
         ({"prior": np.array([1, 2])}, STATED, "only in gwpopulation's convention"),
         ({"luminosity_distance": np.array([9e8, 1e9])}, STATED, "must be in Mpc"),
@@ -311,7 +314,7 @@ def test_events_are_selected_by_list_or_table_before_the_rest_are_opened(tmp_pat
         "GW190521,1e-4,66",
         f"{NAME},0.5,18",
         "GW190425,0.01,1.4",
-        "GW190412,,8",
+        "GW190412,3,8",
     ]
     (tmp_path / "table").write_text("\n".join(rows))
     chosen = [
