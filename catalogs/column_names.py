@@ -35,7 +35,8 @@ LOG_WEIGHTS = tuple(start + stem for start in ("log", "log_", "ln", "ln_") for s
 EVENT_NAMES = ("event", "event_name", "event_id")
 
 # What PyCBC, RIFT and LALInference write. Their `q` and `z` have several meanings.
-_OTHER_NAMES = {"chirp_mass": ("mchirp", "mc"), "luminosity_distance": ("distance", "dist")}
+_OTHER_NAMES: dict[str, tuple[str, ...]] = {"chirp_mass": ("mchirp", "mc")}
+_OTHER_NAMES["luminosity_distance"] = ("distance", "dist")
 _OTHER_SPIN_NAMES: dict[str, tuple[str, ...]] = {}
 for _n in (1, 2):
     _OTHER_NAMES[f"mass_{_n}"] = (f"mass{_n}", f"m{_n}")

@@ -142,7 +142,8 @@ def _entries(sources: Iterable[Any]) -> Iterator[tuple[str, Any]]:
 
 def _is_dict_of_columns(source: Any) -> bool:
     return isinstance(source, Mapping) and any(
-        not (isinstance(value, Mapping | Path) or hasattr(value, "columns")) for value in source.values()
+        not (isinstance(value, Mapping | Path) or hasattr(value, "columns"))
+        for value in source.values()
     )
 
 

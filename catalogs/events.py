@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 
@@ -69,11 +69,7 @@ def _digest(samples: Samples) -> str:
 
 
 def _may_be_one(first: Event, second: Event) -> bool:
-    """Of two events of one day: whether their names are of different kinds and their chirp
-    masses and distances overlap."""
-    names = [full_name(event.name) for event in (first, second)]
-    if any(all(re.fullmatch(kind, name) for name in names) for kind in _NAME_KINDS):
-        return False
+    """Whether their chirp masses overlap, and their distances too."""
     low, high = np.stack([_intervals(event.samples) for event in (first, second)], axis=1)
     return bool((low.max(axis=0) <= high.min(axis=0)).all())
 
@@ -100,11 +96,13 @@ class Catalog:
 
     def require_distinct(self) -> None:
         """Refuse what looks like one event under two kinds of name, such as GW… and S…."""
-        days: dict[str | None, list[Event]] = {}
+        days: dict[str, dict[tuple[bool, ...], list[Event]]] = {}
         for event in self:
-            days.setdefault(date_of(event.name), []).append(event)
-        days.pop(None, None)
-        for first, second in (pair for day in days.values() for pair in combinations(day, 2)):
+            if date := date_of(name := full_name(event.name)):
+                kind = tuple(bool(re.fullmatch(pattern, name)) for pattern in _NAME_KINDS)
+                days.setdefault(date, {}).setdefault(kind, []).append(event)
+        groups = (pair for day in days.values() for pair in combinations(day.values(), 2))
+        for first, second in (pair for group in groups for pair in product(*group)):
             if _may_be_one(first, second):
                 raise InputError(
                     f"{second.place}: may be the same event as {first.place}, since their dates, "

@@ -62,7 +62,8 @@ def _latest(paths: Iterable[str | Path], columns: Sequence[str]) -> list[dict[st
         table, names = _read(Path(path), columns)
         versions = table.numbers(VERSION) if VERSION in table.columns else np.zeros(len(names))
         for column, values in zip(columns, latest, strict=True):
-            numbers, seen = table.numbers(column, blank_allowed=True), {}
+            numbers = table.numbers(column, blank_allowed=True)
+            seen: dict[tuple[str, float], float] = {}
             for row in (r for r in np.argsort(versions, kind="stable") if np.isfinite(numbers[r])):
                 name, value, place = names[row], float(numbers[row]), f"line {table.lines[row]}"
                 if value < 0 or (value == 0 and column != FAR):

@@ -73,7 +73,8 @@ def _model_if_given(options: Namespace) -> bhpop.Model | None:
 def _events(options: Namespace, paths: list[Path]) -> Catalog:
     threshold = ["max_far"] if options.select or options.gwosc_tables else []
     given = _named(options, *threshold, *_DATA_CHOICES["events"])
-    return bhpop.read_events(paths, **given | {"columns": _once_each(options.columns)})
+    given["columns"] = _once_each(options.columns)
+    return bhpop.read_events(paths, **given)
 
 
 def _injections(options: Namespace) -> Injections:

@@ -61,15 +61,22 @@ def read_table(
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     wanted = {column_key(name): name for name in names}
     heads = {separator: _head(lines, separator) for separator in SEPARATORS}
-    for separator, rows in heads.items():
-        for line, cells in rows:
-            keys = [column_key(cell) for cell in cells]
-            places = {name: keys.index(key) for key, name in wanted.items() if key in keys}
-            if len(places) >= (at_least or len(names)):
-                for name in (name for name in places if keys.count(column_key(name)) > 1):
-                    raise InputError(f"{path}: the column {name} appears twice")
-                body = (row for row in _split(lines, separator) if row[0] > line)
-                return _table(path, body, places, cells)
+    headers = [
+        (separator, row)
+        for separator, rows in heads.items()
+        for row in rows
+        if len(row[1]) >= (at_least or len(names))
+        and len(wanted.keys() & set(map(column_key, row[1]))) >= (at_least or len(names))
+    ]
+    if headers:
+        # A comment may name the columns too, but is seldom as wide as the rows below.
+        separator, (line, cells) = max(headers, key=lambda h: _fits(h[1], heads[h[0]]))
+        keys = [column_key(cell) for cell in cells]
+        places = {name: keys.index(key) for key, name in wanted.items() if key in keys}
+        for name in (name for name in places if keys.count(column_key(name)) > 1):
+            raise InputError(f"{path}: the column {name} appears twice")
+        body = (row for row in _split(lines, separator) if row[0] > line)
+        return _table(path, body, places, cells)
     for separator, rows in heads.items() if header_optional else ():
         data = [cells for line, cells in rows if not _is_comment((line, cells))]
         if data and len(data[0]) == len(names) and np.isfinite(_number(data[0][0])):
@@ -80,6 +87,11 @@ def read_table(
     own = _likeliest_header(heads)
     found = f"; it has {', '.join(own)[:200]}" if _filled(own) > 1 else ""
     raise HeaderError(f"{path}: expected a header with the columns {listed}{bare}{found}")
+
+
+def _fits(header: Row, rows: list[Row]) -> bool:
+    below = (row[1] for row in rows if row[0] > header[0] and not _is_comment(row))
+    return not _is_comment(header) or len(next(below, [])) == len(header[1])
 
 
 def _likeliest_header(heads: Mapping[str, list[Row]]) -> list[str]:
@@ -143,7 +155,9 @@ def _table(path: Path, rows: Iterable[Row], places: dict[str, int], header: Sequ
 
 def _is_comment(row: Row) -> bool:
     """A spreadsheet's error, such as #N/A or #DIV/0!, is a bad cell and not a comment."""
-    return row[1][0].startswith("#") and not re.fullmatch(r"#(N/A|[A-Z/0]+[!?])", row[1][0])
+    return row[1][0].startswith(("#", "```")) and not re.fullmatch(
+        r"#(N/A|[A-Z/0]+[!?])", row[1][0]
+    )
 
 
 def _split(lines: Iterable[str], separator: str) -> Iterator[Row]:
