@@ -86,7 +86,9 @@ class Reader:
         matched, mapped = match_columns(names, self.choices.columns, self.lean)
         if not any("mass" in name for name in matched):
             shown = ", ".join(names)[:200]
-            raise InputError(f"{self.place}: has no column of masses, only {shown}; {MAP_HINT}")
+            raise InputError(
+                f"{self.place}: holds no posterior samples of masses, only {shown}; {MAP_HINT}"
+            )
         loaded = load(list(dict.fromkeys(matched.values())))
         for name in (name for name in (*EVENT_NAMES, *UNCLEAR_WEIGHTS) if name in matched):
             if len(set(loaded[own := matched.pop(name)])) > 1:
