@@ -2,7 +2,6 @@
 
 import atexit
 import gc
-import shutil
 import signal
 import sys
 from argparse import Namespace
@@ -12,8 +11,10 @@ from pathlib import Path
 from bhpop.arguments import build_parser
 from bhpop.commands import SAVING, list_models, work_folder
 from bhpop.runtime.errors import BhpopError, InputError
+from bhpop.runtime.journal import Journal
 from bhpop.runtime.output import check_destination
 from bhpop.runtime.progress import show_progress
+from bhpop.runtime.scratch import clear_abandoned
 
 
 def _input_paths(options: Namespace) -> list[Path]:
@@ -33,12 +34,13 @@ def _run(options: Namespace) -> None:
     show_progress(not options.quiet)
     kind, command = SAVING[options.command]
     options.out = options.out or Path(options.catalog)
+    clear_abandoned(options.out.resolve().parent)
     check_destination(options.out, kind, options.overwrite, _input_paths(options))
     result = command(options)
     pdf = {"pdf": True} if options.pdf else {}
     result.save(options.out, report=not options.no_report, overwrite=options.overwrite, **pdf)
     if "scheduler" in options:
-        shutil.rmtree(work_folder(options))
+        Journal(work_folder(options)).remove()
     if not options.quiet:
         print(result)
         print(f"Wrote {options.out if options.no_report else options.out / 'report.html'}")

@@ -1,8 +1,6 @@
 """Output folders that appear whole or not at all."""
 
 import json
-import shutil
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -11,6 +9,7 @@ from typing import Any
 
 from bhpop.runtime.errors import InputError
 from bhpop.runtime.formats import write_json
+from bhpop.runtime.scratch import NEW, REPLACED, clear_abandoned, scratch_folder
 
 SUMMARY = "summary.json"
 PACKAGES = ("bhpop", "jax", "numpyro", "numpy", "scipy", "astropy", "sbi", "torch")
@@ -51,27 +50,22 @@ def result_folder(
     folder: Path, kind: str, summary: Mapping[str, Any], overwrite: bool
 ) -> Iterator[Path]:
     """Yield a scratch folder, which gains `summary.json` and becomes `folder` on success."""
+    clear_abandoned(folder.resolve().parent)
     check_destination(folder, kind, overwrite)
     folder = folder.resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=f".{folder.name}.partial-", dir=folder.parent))
-    staged, replaced = scratch / "new", scratch / "replaced"
     try:
-        staged.mkdir()
-        yield staged
-        versions = {name: version(name) for name in PACKAGES}
-        record = {**summary, "versions": versions, "files": _files(staged)}
-        write_json(staged / SUMMARY, kind, record)
-        check_destination(folder, kind, overwrite)
-        if folder.exists():
-            folder.rename(replaced)
-        staged.rename(folder)
+        with scratch_folder(folder) as scratch:
+            yield (staged := scratch / NEW)
+            versions = {name: version(name) for name in PACKAGES}
+            record = {**summary, "versions": versions, "files": _files(staged)}
+            write_json(staged / SUMMARY, kind, record)
+            check_destination(folder, kind, overwrite)
+            if folder.exists():
+                folder.rename(scratch / REPLACED)
+            staged.rename(folder)
     except OSError as error:
         raise OSError(f"{folder}: cannot be written: {error.strerror or error}") from error
-    finally:
-        if replaced.exists() and not folder.exists():
-            replaced.rename(folder)
-        shutil.rmtree(scratch)
 
 
 def _files(folder: Path) -> list[str]:

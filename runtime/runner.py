@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any
 import cloudpickle
 import numpy as np
 
-from bhpop.runtime.compute import CORES, keep_compilations, serial_blas, sharing_cores
+from bhpop.runtime.compilations import keep_compilations
+from bhpop.runtime.compute import CORES, serial_blas, sharing_cores
 from bhpop.runtime.errors import BhpopError, InputError, require_count
 from bhpop.runtime.journal import Journal
 from bhpop.runtime.progress import announce, progress_bar

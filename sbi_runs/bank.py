@@ -1,5 +1,6 @@
 """Simulated catalogs for training, written to disk in shards and streamed back."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -53,8 +54,19 @@ class Bank:
     def shard_bytes(n_events: int) -> int:
         return SHARD * n_events * len(FEATURES) * 2
 
+    def _listed(self) -> dict[int, bool]:
+        """Whether each shard on disk is whole, by its number."""
+        names = (re.fullmatch(r"shard-(\d+)\.npy", p.name) for p in self.journal.folder.iterdir())
+        return {int(name[1]): self.journal.has(name[0]) for name in names if name}
+
     def numbers(self) -> list[int]:
-        return sorted(int(path.stem[6:]) for path in self.journal.folder.glob("shard-*.npy"))
+        """The numbers of the whole shards."""
+        return sorted(number for number, whole in self._listed().items() if whole)
+
+    def repair(self, job: ShardJob) -> None:
+        """Simulate damaged shards again, so that a resumed training has the bank it began with."""
+        for number in (number for number, whole in self._listed().items() if not whole):
+            self.add(number, job(number))
 
     def add(self, number: int, shard: np.ndarray) -> None:
         with self.journal.writing(f"shard-{number}.npy") as path:
