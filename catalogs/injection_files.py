@@ -1,23 +1,34 @@
 """Reading found injections, whatever their layout."""
 
+import json
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import h5py
-import numpy as np
 
-from bhpop.catalogs.event_columns import gwpopulation_samples
 from bhpop.catalogs.event_lists import MAX_FAR
-from bhpop.catalogs.injection_layouts import Thresholds, read_lvk_injections, total
-from bhpop.catalogs.injections import MAX_INJECTIONS, Injections, combined
+from bhpop.catalogs.injection_frames import read_gwpopulation_injections
+from bhpop.catalogs.injection_layouts import Thresholds, is_companion, is_lvk, read_lvk_injections
+from bhpop.catalogs.injection_tables import (
+    ColumnMap,
+    InjectionTable,
+    column_map,
+    frame_table,
+    hdf5_table,
+    map_advice,
+    text_table,
+)
+from bhpop.catalogs.injections import Injections, combined
+from bhpop.catalogs.stated_runs import STATED_RUNS, run_names, with_stated_runs
 from bhpop.catalogs.stored import read_stored_injections
-from bhpop.populations.binaries import SPIN_RANGES
 from bhpop.runtime.errors import InputError, require_positive
 from bhpop.runtime.formats import has_stamp, provenance, reading
 
-MAX_YEARS = 100.0
-_GWPOPULATION = ("mass_1", "mass_2", "mass_ratio", "redshift", "prior", "ln_prior", *SPIN_RANGES)
+# The entry of `origin` that keeps the column map, as JSON.
+COLUMN_MAP = "columns"
+_TEXT = (".csv", ".tsv", ".dat", ".txt")
 
 
 def read_injections(
@@ -25,13 +36,18 @@ def read_injections(
     max_far: float = 1.0,
     min_snr: float = 10.0,
     searches: Iterable[str] = (),
+    columns: Mapping[str, str | None] | None = None,
+    runs: Iterable[str] = (),
 ) -> Injections:
-    """Read an HDF5 file, or a dict in gwpopulation's convention; several are of separate runs.
+    """Read an HDF5 file, a text table, a dict or a pandas frame; several are of separate runs.
 
     Args:
         max_far: In the LVK's files, an injection is found below this false-alarm rate per year.
         min_snr: Or, in O1 and O2, above this network SNR.
         searches: Count only the searches whose names contain one of these; by default, all.
+        columns: The file's own name for each of bhpop's, as in {"mass_1": "m1", "prior": "pdraw"}.
+            None leaves a column unread.
+        runs: The observing runs of all the sources, such as ["O3"], where they do not tell.
     """
     require_positive("the false-alarm threshold", max_far)
     require_positive("the SNR threshold", min_snr)
@@ -40,31 +56,79 @@ def read_injections(
     limits = Thresholds(
         max_far, min_snr, [searches] if isinstance(searches, str) else list(searches)
     )
-    return combined([_read(source, limits) for source in sources])
-
-
-def _read(source: str | Path | Mapping[str, Any], limits: Thresholds) -> Injections:
-    if not isinstance(source, str | Path):
-        return _already_found(
-            _from_gwpopulation(source, [source], Path("the injections"), {}), limits
+    stated, runs = column_map(columns or {}), run_names(runs)
+    parts = [_read(source, limits, stated) for source in sources]
+    used = {name for part in parts for name in json.loads(part.origin.get(COLUMN_MAP, "{}"))}
+    for name in (name for name in stated if name not in used):
+        raise InputError(
+            f"{' + '.join(part.place for part in parts)}: has no column {stated[name] or name} "
+            "that a map could apply to; correct the column map, or leave it out"
         )
+    return with_stated_runs(combined(parts), runs)
+
+
+def recorded_choices(origin: Mapping[str, str]) -> dict[str, Any]:
+    """The options with which `read_injections` reads a file again as its `origin` records."""
+    choices: dict[str, Any] = {n: float(origin[n]) for n in (MAX_FAR, "min_snr") if n in origin}
+    return choices | {
+        "searches": origin.get("searches", "").split(),
+        "columns": json.loads(origin.get(COLUMN_MAP, "{}")),
+        "runs": origin.get(STATED_RUNS, "").split(),
+    }
+
+
+def _read(source: Any, limits: Thresholds, stated: ColumnMap) -> Injections:
+    if not isinstance(source, str | Path):
+        try:
+            return _from_frame(frame_table(source, "the injections", stated), limits, {})
+        except (TypeError, ValueError, IndexError) as error:
+            raise InputError(f"the injections: are not columns of numbers: {error}") from error
     path = Path(source)
+    if path.suffix.lower() in (".pkl", ".pickle"):
+        raise InputError(
+            f"{path}: a pickle can run code, so bhpop opens none; pass its dict in Python"
+        )
+    if path.suffix.lower() in _TEXT:
+        with reading(path, "a text table"):
+            return _from_frame(text_table(path, stated), limits, provenance(path))
     with reading(path, "an HDF5 injection file"), h5py.File(path) as file:
         if has_stamp(file.attrs, "injections"):
-            return _already_found(read_stored_injections(file, path), limits)
-        if "mass_1" in file and "redshift" in file:
-            return _already_found(
-                _from_gwpopulation(file, [file, file.attrs], path, provenance(path)), limits
+            return _already_found(_stored(file, path), limits)
+        table = hdf5_table(file, path, stated)
+        if "prior" in table or "ln_prior" in table:
+            return _from_frame(table, limits, provenance(path))
+        if not is_lvk(table):
+            raise InputError(
+                f"{path}: holds no injections in an LVK layout or in gwpopulation's convention. "
+                f"If their draw density has another name, give {map_advice('prior')}. Its names "
+                f"include {', '.join(table.own_names or list(file))[:400]}"
             )
-        if (
-            isinstance(file.get("events"), h5py.Dataset)
-            or "injections" in file
-            or "sampling_pdf" in file
-        ):
-            return read_lvk_injections(file, path, limits)
-    raise InputError(
-        f"{path}: holds no injections in an LVK layout or in gwpopulation's convention"
-    )
+        table.require_one_frame()
+        injections = read_lvk_injections(table, limits, provenance(path) | _map_record(table))
+        if MAX_FAR in injections.origin:
+            return injections
+        # O1 and O2 have no searches, so a choice of those concerns only the files beside it.
+        applying = Thresholds(min_snr=limits.min_snr) if is_companion(table) else limits
+        return _already_found(injections, applying)
+
+
+def _map_record(table: InjectionTable) -> dict[str, str]:
+    return {COLUMN_MAP: json.dumps(table.used_map)} if table.used_map else {}
+
+
+def _from_frame(table: InjectionTable, limits: Thresholds, origin: dict[str, str]) -> Injections:
+    table.require_one_frame()
+    return _already_found(read_gwpopulation_injections(table, origin | _map_record(table)), limits)
+
+
+def _stored(file: h5py.File, path: Path) -> Injections:
+    """A recorded map is that of the first source, and must not be used on this file."""
+    injections = read_stored_injections(file, path)
+    origin = {
+        f"released_{key}" if key == COLUMN_MAP else key: text
+        for key, text in injections.origin.items()
+    }
+    return replace(injections, origin=origin)
 
 
 def _already_found(injections: Injections, limits: Thresholds) -> Injections:
@@ -80,24 +144,3 @@ def _already_found(injections: Injections, limits: Thresholds) -> Injections:
             "threshold or search can be applied; use the LVK's own file"
         )
     return injections
-
-
-def _from_gwpopulation(
-    holder: Mapping[str, Any], totals: list[Any], place: Path, origin: dict[str, str]
-) -> Injections:
-    generated, years = (
-        total(totals, [name], place) for name in ("total_generated", "analysis_time")
-    )
-    if years > MAX_YEARS:
-        raise InputError(f"{place}: analysis_time is {years:g}; it must be in years")
-    wanted = {name: holder[name] for name in _GWPOPULATION if name in holder}
-    for name in {"mass_1", "redshift", "ln_prior" if "ln_prior" in wanted else "prior"} - set(
-        wanted
-    ):
-        raise InputError(f"{place}: lacks the column {name}")
-    if (count := max(map(len, wanted.values()))) > MAX_INJECTIONS:
-        raise InputError(f"{place}: has {count:,} rows; the limit is {MAX_INJECTIONS:,}")
-    columns = {name: np.asarray(column, float) for name, column in wanted.items()}
-    return Injections(
-        gwpopulation_samples(columns, str(place), None), generated, years, origin=origin
-    )
