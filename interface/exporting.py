@@ -1,22 +1,23 @@
 """`bhpop.export` and `bhpop.download`: catalogs in compact files, or in gwpopulation's."""
 
 import shutil
-import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import platformdirs
+from filelock import FileLock
 
 from bhpop.catalogs.event_files import read_events
 from bhpop.catalogs.event_lists import MAX_FAR
 from bhpop.catalogs.events import Catalog
 from bhpop.catalogs.export import write_for_gwpopulation
-from bhpop.catalogs.fetching import fetch, is_cached
+from bhpop.catalogs.fetching import FileCache
 from bhpop.catalogs.injection_files import read_injections
 from bhpop.catalogs.injections import Injections
-from bhpop.catalogs.releases import RELEASES, Archives
+from bhpop.catalogs.releases import CACHE_NAMES, RELEASES, Archives, RemoteFile
 from bhpop.catalogs.rereading import describe_data
 from bhpop.catalogs.stored import write_events, write_injections
 from bhpop.reports.text import TextTable, events_table
@@ -24,6 +25,7 @@ from bhpop.result import Result, late_report
 from bhpop.runtime.errors import DownloadError, InputError, unknown
 from bhpop.runtime.output import SUMMARY
 from bhpop.runtime.progress import announce
+from bhpop.runtime.scratch import NEW, clear_abandoned, scratch_folder
 
 if TYPE_CHECKING:
     from bhpop.reports.page import Page
@@ -77,33 +79,52 @@ def download(
     """An LVK catalog of binary black holes below one false alarm a year, with its injections.
 
     Args:
-        name: "gwtc2" (44 events), "o3" (59), "gwtc3" (69) or "gwtc4".
+        name: "gwtc2" (44 events), "o3" (59), "gwtc3" (69) or "gwtc4" (153).
         cache: Keeps the released files and a compact copy; by default, the user's cache folder.
         mirror: A server that has https://HOST/PATH at MIRROR/HOST/PATH.
     """
     if name not in RELEASES:
         raise unknown("catalog", name, RELEASES)
     root = Path(cache or platformdirs.user_cache_dir("bhpop")).resolve()
-    compact = root / "catalogs" / name
+    archives, compact = Archives(mirror), root / "catalogs" / CACHE_NAMES.get(name, name)
     if not (compact / SUMMARY).exists():
-        _build(name, root / "released", compact, Archives(mirror))
+        with _sole_use(root):
+            if not (compact / SUMMARY).exists():
+                _build(name, FileCache(root), compact, archives)
     return export(read_events(compact), read_injections(compact / "injections.h5"))
 
 
-def _build(name: str, cache: Path, compact: Path, archives: Archives) -> None:
+@contextmanager
+def _sole_use(root: Path) -> Iterator[None]:
+    """Two downloads at once would add to the same unfinished file."""
+    root.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(root / "download.lock")
+    try:
+        held = lock.acquire(blocking=False)
+    except TimeoutError:
+        announce(f"Waiting for another download into {root}")
+        held = lock.acquire()
+    with held:
+        yield
+
+
+def _build(name: str, cache: FileCache, compact: Path, archives: Archives) -> None:
+    clear_abandoned(cache.root)
     release = RELEASES[name](archives)
-    missing = [file for file in release.injections + release.events if not is_cached(file, cache)]
-    size = sum(file.size for file in missing)
-    cache.mkdir(parents=True, exist_ok=True)
-    announce(f"Downloading {len(missing)} files, {size / 1e9:.2f} GB, into {cache}")
-    if size > (free := shutil.disk_usage(cache).free):
+    missing = list(filter(None, map(cache.bytes_missing, release.injections + release.events)))
+    size = sum(missing)
+    announce(f"Downloading {len(missing)} files, {size / 1e9:.2f} GB, into {cache.released}")
+    if size > (free := shutil.disk_usage(cache.root).free):
         raise DownloadError(
-            f"{cache}: has {free / 1e9:.2f} GB free, and {name} needs {size / 1e9:.2f}"
+            f"{cache.root}: has {free / 1e9:.2f} GB free, and {name} needs {size / 1e9:.2f}; "
+            "free some, or choose another --cache"
         )
-    with tempfile.TemporaryDirectory(dir=cache) as scratch:
+    with scratch_folder(cache.root / "unpacked") as scratch:
+
+        def fetched(files: list[RemoteFile]) -> list[Path]:
+            return [path for file in files for path in cache.fetch(file, scratch / NEW)]
+
         # The injections come first: a layout that cannot be read then costs no further download.
-        injections = read_injections(
-            *(p for f in release.injections for p in fetch(f, cache, Path(scratch)))
-        )
-        events = read_events([p for f in release.events for p in fetch(f, cache, Path(scratch))])
+        injections = read_injections(*fetched(release.injections))
+        events = read_events(fetched(release.events))
     export(events.marked({MAX_FAR: "1"}), injections).save(compact, report=False)

@@ -1,11 +1,17 @@
 """Downloads, from a loopback server that replies as the archives are documented to."""
 
+import csv
 import hashlib
 import io
 import json
 import tarfile
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib.metadata import version
+from types import SimpleNamespace
 from urllib.parse import unquote
 
 import h5py
@@ -15,6 +21,8 @@ import pytest
 
 import bhpop
 from bhpop.catalogs.event_lists import EVENT_LISTS
+from bhpop.catalogs.fetching import FileCache
+from bhpop.catalogs.releases import O4A, Archives, RemoteFile
 from bhpop.cli import main
 
 MIXTURE = (
@@ -48,7 +56,6 @@ def early_injections(path, found):
     columns, density = layouts.lvk_columns(found, "aligned", np.random.default_rng(0))
     with h5py.File(path, "w") as file:
         file.update(columns | {"sampling_pdf": density})
-        file.attrs.update({"total_generated": 7.1e7, "analysis_time_s": 1.4e7})
 
 
 def cumulative_injections(path, found):
@@ -73,16 +80,16 @@ def files(mock):
             f"{stem}_nocosmo.h5": event(layouts.write_pesummary, name),
             f"{stem}_cosmo.h5": b"unwanted",
         }
-    new = "GW230601_224134"
     records |= {
         7890398: {MIXTURE.rpartition("/")[2]: written(layouts.write_injections, found, "mixture")},
         7890437: {
             "endo3_bbhpop-LIGO-T2100113-v12.hdf5": written(layouts.write_injections, found, "o3")
         },
-        17014085: {
-            f"IGWN-GWTC4p0-1a206db3d_721-{new}-combined_PEDataRelease.hdf5": event(
-                layouts.write_pesummary, new, ["C00:Mixed"]
+        17602505: {
+            f"IGWN-GWTC4p0-38214bd95_724-{name}-combined_PEDataRelease.hdf5": event(
+                layouts.write_pesummary, name, ["C00:Mixed"]
             )
+            for name in (*O4A.split(), "GW230529_181500", "GW230630_070659")
         },
         16740128: {
             "mixture-semi_o1_o2-real_o3_o4a-cartesian_spins_20250503134659UTC.hdf": written(
@@ -98,17 +105,6 @@ def files(mock):
         ]
         served[f"/zenodo.org/api/records/{record}"] = json.dumps({"files": listing}).encode()
         served |= {f"/zenodo.org/records/{record}/files/{n}": c for n, c in contents.items()}
-    candidates = {
-        new: (1e-5, 44.0),
-        "GW230529_181500": (1e-4, 1.4),
-        "GW230630_070659": (0.4, None),
-        "GW230708_053705": (2.5, 20.0),
-    }
-    entries = {
-        f"{n}-v1": {"commonName": n, "far": far, "mass_2_source": m}
-        for n, (far, m) in candidates.items()
-    }
-    served["/gwosc.org/eventapi/json/GWTC-4.0/"] = json.dumps({"events": entries}).encode()
     dcc = {
         "0157/P1800370/005/GWTC-1_sample_release.tar.gz": tar(
             {
@@ -127,32 +123,62 @@ def files(mock):
         dcc[f"0169/P2000223/007/{stem}.tar"] = tar(
             {f"{stem}/{stem}.h5": content, f"{stem}/{stem}_comoving.h5": b"unwanted"}
         )
+    served["/large"] = np.random.default_rng(0).bytes(1_000_000)
     return served | {f"/dcc.ligo.org/public/{path}": content for path, content in dcc.items()}
+
+
+@pytest.fixture(autouse=True)
+def waits(monkeypatch):
+    """The pauses between tries, which are noted and not slept."""
+    noted = []
+    clock = SimpleNamespace(sleep=noted.append, time=time.time)
+    monkeypatch.setattr("urllib3.util.retry.time", clock)
+    return noted
 
 
 @pytest.fixture
 def server(files):
+    """`faults` gives a path one lasting fault, or a list of them for its next requests."""
+
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
             path = unquote(self.path)
+            server.agents.add(self.headers["User-Agent"])
             fault = server.faults.get(path)
-            body = {"page": b"<html>Maintenance</html>", "corrupt": files[path][::-1]}.get(
-                fault, files[path]
-            )
-            self.send_response(503 if fault == "error" else 200)
-            self.send_header("Content-Length", str(len(body)))
+            if isinstance(fault, list):
+                fault = fault.pop(0) if fault else None
+            if isinstance(fault, int):
+                self.send_response(fault)
+                if fault == 429:
+                    self.send_header("Retry-After", "17")
+                self.end_headers()
+                return b""
+            whole = server.files[path]
+            body = {"page": b"<html>Maintenance</html>", "corrupt": whole[::-1]}.get(fault, whole)
+            ranged = server.ranges and self.headers["Range"]
+            start = int(ranged.removeprefix("bytes=").rstrip("-")) if ranged else 0
+            self.send_response(206 if ranged else 200)
+            if ranged:
+                self.send_header("Content-Range", f"bytes {start}-{len(body) - 1}/{len(body)}")
+            if fault != "no length":
+                self.send_header("Content-Length", str(len(body) - start))
             self.end_headers()
-            return body[: len(body) // 2] if fault == "cut" else body
+            if fault in ("drop", "no length"):
+                return body[start : start + 100_000]
+            return body[start : len(body) // 2 if fault == "cut" else None]
 
         def do_GET(self):
             server.asked.append(unquote(self.path))
-            self.wfile.write(self.do_HEAD())
+            server.starts.append(self.headers["Range"])
+            with suppress(ConnectionError):
+                self.wfile.write(self.do_HEAD())
 
         def log_message(self, *arguments):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.faults, server.asked = {}, []
+        server.files, server.faults, server.ranges = dict(files), {}, True
+        server.asked, server.starts, server.agents = [], [], set()
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -165,7 +191,7 @@ def download(name, server, folder):
 
 
 @pytest.mark.parametrize(
-    ("name", "count"), [("gwtc2", 44), ("o3", 59), ("gwtc3", 69), ("gwtc4", 70)]
+    ("name", "count"), [("gwtc2", 44), ("o3", 59), ("gwtc3", 69), ("gwtc4", 153)]
 )
 def test_a_catalog_is_fetched_once_and_saved_compactly(name, count, server, tmp_path, capsys):
     assert main(download(name, server, tmp_path)) == 0
@@ -175,13 +201,19 @@ def test_a_catalog_is_fetched_once_and_saved_compactly(name, count, server, tmp_
     assert {e.origin["distance_prior"] for e in events if e.name < "GW23"} == {"euclidean"}
     again = bhpop.download(name, cache=tmp_path / "cache", mirror=server.url)
     assert again.events.digest() == events.digest() and server.asked == asked
+    assert server.agents == {f"bhpop/{version('bhpop')}"}
+    if name == "gwtc2":
+        assert again.injections.origin["runs"] == "O1 O2 O3a"
+        o3a = bhpop.read_injections(tmp_path / "cache/released/o3a_bbhpop_inj_info.hdf")
+        assert again.injections.total_generated - o3a.total_generated == 7.1e7
+        assert again.injections.analysis_time - o3a.analysis_time == pytest.approx(0.133 + 0.323)
 
 
 @pytest.mark.parametrize(
     ("name", "path", "fault"),
     [
-        *(("gwtc3", MIXTURE, fault) for fault in ("cut", "corrupt", "error", "page")),
-        *(("gwtc3", "/zenodo.org/api/records/8177023", fault) for fault in ("error", "page")),
+        *(("gwtc3", MIXTURE, fault) for fault in ("cut", "corrupt", 503, "page")),
+        *(("gwtc3", "/zenodo.org/api/records/8177023", fault) for fault in (503, "cut", "page")),
         ("gwtc2", "/dcc.ligo.org/public/0169/P2000223/007/GW190412.tar", "cut"),
     ],
 )
@@ -199,3 +231,97 @@ def test_a_bad_reply_is_never_used_and_the_next_try_goes_on(
     server.asked.clear()
     assert main(command) == 0
     assert not {file.name for file in cached} & {path.rpartition("/")[2] for path in server.asked}
+
+
+def test_the_84_events_of_o4a_are_those_that_gwosc_puts_below_the_threshold(data):
+    with (data / "gwtc4/GWTC.csv").open() as file:
+        rows = [row for row in csv.DictReader(file) if row["commonName"] > "GW23"]
+    passing = {
+        row["commonName"]
+        for row in rows
+        if float(row["far"] or 9) < 1 and float(row["mass_2_source"] or 0) > 3
+    }
+    assert sorted(passing) == O4A.split() and len(passing) == 84
+
+
+def test_a_record_that_lacks_an_event_is_refused_before_any_download(server, tmp_path):
+    path = "/zenodo.org/api/records/17602505"
+    listed = [f for f in json.loads(server.files[path])["files"] if "GW231123" not in f["key"]]
+    server.files[path] = json.dumps({"files": listed}).encode()
+    with pytest.raises(bhpop.BhpopError, match="17602505: has 0 files of GW231123_135430"):
+        bhpop.download("gwtc4", cache=tmp_path, mirror=server.url)
+    assert all("/api/" in path for path in server.asked)
+
+
+def fetch_large(server, folder, checksum=True):
+    content = server.files["/large"]
+    stated = f"md5:{hashlib.md5(content).hexdigest()}" if checksum else None
+    file = RemoteFile(f"{server.url}/large", "large", len(content), stated)
+    (path,) = FileCache(folder).fetch(file, folder)
+    assert path.read_bytes() == content and not list(folder.glob("unfinished/*"))
+
+
+def resumed_at(server):
+    return [int(start[6:-1]) for start in server.starts if start]
+
+
+def test_a_busy_server_is_waited_for(server, waits, tmp_path):
+    server.faults["/large"] = [429, 500, 502, 503, 504]
+    fetch_large(server, tmp_path)
+    assert waits == [17, 2, 4, 8, 16]
+
+
+def test_listings_and_sizes_are_asked_for_again_too(server, tmp_path):
+    server.faults["/zenodo.org/api/records/7890437"] = [429, "cut", 503]
+    server.faults["/dcc.ligo.org/public/0169/P2000223/007/GW190412.tar"] = [503, 429]
+    archives = Archives(server.url)
+    assert len(archives.zenodo([7890437], {"injections": "endo3.*"})) == 1
+    assert archives.dcc("0169/P2000223/007/GW190412.tar").size > 0
+    assert not any(server.faults.values())
+
+
+def test_a_missing_file_is_not_asked_for_twice(server, tmp_path):
+    server.faults["/large"] = 404
+    with pytest.raises(bhpop.BhpopError, match="404"):
+        fetch_large(server, tmp_path)
+    assert server.asked == ["/large"]
+
+
+@pytest.mark.parametrize("fault", ["drop", "no length"])
+def test_a_file_goes_on_from_each_dropped_connection(fault, server, tmp_path):
+    server.faults["/large"] = fault if fault == "drop" else [fault]
+    fetch_large(server, tmp_path, checksum=False)
+    gains = np.diff([0, *resumed_at(server)])
+    assert len(gains) >= (9 if fault == "drop" else 1) and gains.min() > 80_000
+
+
+def test_a_later_run_goes_on_from_what_an_earlier_one_fetched(server, tmp_path):
+    server.faults["/large"] = "cut"
+    with pytest.raises(bhpop.BhpopError, match="run the command again"):
+        fetch_large(server, tmp_path)
+    assert not list(tmp_path.glob("released/*"))
+    server.faults.clear()
+    server.starts.clear()
+    fetch_large(server, tmp_path)
+    assert resumed_at(server) == [pytest.approx(500_000, abs=20_000)]
+
+
+def test_a_server_that_ignores_ranges_gives_the_file_from_its_start(server, tmp_path):
+    server.ranges, server.faults["/large"] = False, "cut"
+    with pytest.raises(bhpop.BhpopError, match="run the command again"):
+        fetch_large(server, tmp_path, checksum=False)
+    server.faults.clear()
+    fetch_large(server, tmp_path, checksum=False)
+
+
+def test_a_cached_file_that_has_decayed_is_fetched_again(server, tmp_path):
+    fetch_large(server, tmp_path)
+    (tmp_path / "released/large").write_bytes(server.files["/large"][::-1])
+    fetch_large(server, tmp_path)
+
+
+def test_two_downloads_at_once_fetch_each_file_once(server, tmp_path):
+    with ThreadPoolExecutor(2) as pool:
+        jobs = [pool.submit(bhpop.download, "o3", cache=tmp_path, mirror=server.url) for _ in "ab"]
+    assert [len(job.result().events) for job in jobs] == [59, 59]
+    assert len(server.asked) == len(set(server.asked))
