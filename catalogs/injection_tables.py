@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from bhpop.catalogs.injections import MAX_INJECTIONS
-from bhpop.runtime.errors import InputError, unknown
+from bhpop.runtime.errors import InputError, require_positive, unknown
 from bhpop.runtime.tables import read_table
 
 # By bhpop's name, the file's name; or "" where the user says that the file has no such column.
@@ -154,6 +154,7 @@ class InjectionTable:
             values = self.read([own], slice(None))[own] if own in self.own_names else held[own][own]
             distinct = np.unique(np.asarray(values, float))
             if len(distinct) == 1:
+                require_positive(f"{self.place}: {own}", distinct[0])
                 return float(distinct[0]), own
             # Under a loose name such as `time` or `total`, a column that varies is something else.
             if own == name or name in self.used_map:
@@ -171,17 +172,16 @@ class InjectionTable:
 
     def years(self, lvk: bool) -> float:
         """The analysis time. In an `lvk` file, a bare `analysis_time` is in seconds."""
-        stated = bool(self.used_map.get("analysis_time"))
-        if not stated and (found := self.total("analysis_time_s")):
-            years, clear = found[0] / YEAR, found[0] >= MIN_SECONDS
-        elif not (found := self.total("analysis_time")):
-            raise self.lacks("analysis_time, in years", "analysis_time")
-        elif stated or (_key(found[1]) == "analysis_time" and not lvk):
-            years, clear = found[0], found[0] <= MAX_YEARS
-        elif _key(found[1]) == "analysis_time":
-            years, clear = found[0] / YEAR, found[0] >= MIN_SECONDS
+        seconds, bare = self.total("analysis_time_s"), self.total("analysis_time")
+        named = bare is not None and _key(bare[1]) == "analysis_time"
+        if bare and (self.used_map.get("analysis_time") or (named and not lvk)):
+            found, years, clear = bare, bare[0], bare[0] <= MAX_YEARS
+        elif timed := seconds or (bare if named else None):
+            found, years, clear = timed, timed[0] / YEAR, timed[0] >= MIN_SECONDS
+        elif bare:
+            found, years, clear = bare, bare[0], bare[0] <= MAX_UNSTATED_YEARS
         else:
-            years, clear = found[0], found[0] <= MAX_UNSTATED_YEARS
+            raise self.lacks("analysis_time, in years", "analysis_time")
         if not clear:
             raise InputError(
                 f"{self.place}: {found[1]} is {found[0]:g}, so its unit is unclear; it must be in "
@@ -243,7 +243,12 @@ def text_table(path: Path, stated: ColumnMap) -> InjectionTable:
     # The user's spelling of a name prevails.
     wanted = {_key(name): _key(name) for name in (*known, *others)}
     wanted |= {_key(own): own for own in stated.values() if own}
-    table = read_table(path, list(wanted.values()), at_least=len(needed))
+    try:
+        table = read_table(path, list(wanted.values()), at_least=len(needed))
+    except InputError as error:
+        if "expected a header" not in str(error):
+            raise
+        raise InputError(f"{error}. For other names, give {map_advice('mass_1')}") from error
     truths = {"true": "1", "false": "0"}
 
     def read(chosen: Sequence[str], block: slice) -> dict[str, np.ndarray]:
@@ -256,4 +261,4 @@ def text_table(path: Path, stated: ColumnMap) -> InjectionTable:
 
 
 def _key(name: str) -> str:
-    return re.sub(r"[ -]", "_", str(name).lower())
+    return str(name).lower().replace(" ", "_").replace("-", "_")
