@@ -172,9 +172,12 @@ class InjectionTable:
 
     def years(self, lvk: bool) -> float:
         """The analysis time. In an `lvk` file, a bare `analysis_time` is in seconds."""
-        seconds, bare = self.total("analysis_time_s"), self.total("analysis_time")
+        stated = self.used_map.get("analysis_time")
+        seconds = None if stated else self.total("analysis_time_s")
+        settled = seconds and (lvk or "analysis_time_s" in self.used_map)
+        bare = None if settled else self.total("analysis_time")
         named = bare is not None and _key(bare[1]) == "analysis_time"
-        if bare and (self.used_map.get("analysis_time") or (named and not lvk)):
+        if bare and (stated or (named and not lvk)):
             found, years, clear = bare, bare[0], bare[0] <= MAX_YEARS
         elif timed := seconds or (bare if named else None):
             found, years, clear = timed, timed[0] / YEAR, timed[0] >= MIN_SECONDS

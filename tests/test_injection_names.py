@@ -81,7 +81,7 @@ def test_common_names_need_no_map(names, file, plain, tmp_path):
 def test_a_map_and_runs_serve_any_file_and_are_recorded(file, plain, tmp_path):
     names = {"mass_1": "Heavy", "prior": "p draw", "a_1": "s1", "total_generated": "trials"}
     columns = renamed(plain | {"analysis_time": layouts.YEAR / 2}, analysis_time="span", **names)
-    path = save(tmp_path / file, columns | {"chi_eff": np.zeros(ROWS)})
+    path = save(tmp_path / file, columns | {"chi_eff": np.zeros(ROWS), "analysis_time": 9})
     with pytest.raises(bhpop.BhpopError, match=f"{file}.*--injection-columns"):
         bhpop.read_injections(path)
     names |= {"analysis_time_s": "span", "chi_eff": None}
