@@ -140,7 +140,8 @@ class InjectionTable:
         """Beside `mass_1_source`, a different `mass_1` is in the detector frame."""
         for name in ("mass_1", "mass_2"):
             names = self._spellings(name, self.own_names)[:2]
-            if len(names) == 2 and not np.allclose(*self.read(names, slice(1000)).values()):
+            rows = list(self.read(names, slice(1000)).values()) if len(names) == 2 else []
+            if rows and not np.allclose(rows[0], rows[1]):
                 raise InputError(
                     f"{self.place}: has both {names[0]} and {names[1]}, so the frame of its "
                     f"density is unclear; if it is over source-frame masses, give "

@@ -4,7 +4,7 @@ import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.metadata import version
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import requests
 import smart_open
@@ -90,7 +90,8 @@ def _add_rest(
     show: Callable[[int], object],
 ) -> None:
     options = {"session": session, "timeout": TIMEOUT_SECONDS, "buffer_size": CHUNK_BYTES}
-    with smart_open.open(url, "rb", compression="disable", transport_params=options) as source:
+    source: Any = smart_open.open(url, "rb", compression="disable", transport_params=options)
+    with source:
         if size is not None and source.content_length not in (size, -1):
             raise OSError(f"offers {source.content_length:,} bytes, not the {size:,} stated")
         try:
