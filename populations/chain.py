@@ -19,7 +19,8 @@ from bhpop.populations.numerics import (
     log_planck_taper,
     midpoints,
 )
-from bhpop.populations.parts import Density, Draws, Formula, Part, Scope
+from bhpop.populations.parts import Density, Draws, Formula, Part, Scope, draw_count
+from bhpop.populations.remnant_quadrature import EVEN_STEP, is_jagged, nodes_along_map, pooled
 from bhpop.runtime.compute import in_batches, kernel, over_draws
 from bhpop.runtime.errors import ModelError
 
@@ -30,6 +31,8 @@ NOTHING = -1e4
 TOLERANCE = 0.003
 SUBDIVISIONS = 16
 MAX_MASS_NODES, MAX_REDSHIFT_NODES = 2048, 512
+# Lighter progenitors that leave nothing are ordinary supernovae, not the pair-instability gap.
+LIGHTEST_IN_GAP = 50.0
 
 
 def log_taper(mass: Array) -> Array:
@@ -49,6 +52,9 @@ class RemnantChain(Part):
 
     `progenitors` is a density over `progenitor_mass`, and `remnant` gives the median remnant
     mass, or zero where none is left. Either may take `redshift`.
+
+    A `single_peaked` map is known to rise and fall once, smoothly, which spares some searches.
+    A jagged one is summed over `even_nodes` progenitors; that is 0 for any other.
     """
 
     progenitors: Density
@@ -57,6 +63,8 @@ class RemnantChain(Part):
     second_generation: bool = True
     mass_nodes: int = 192
     redshift_nodes: int = 8
+    single_peaked: bool = False
+    even_nodes: int = 0
 
     @property
     def name(self) -> str:
@@ -91,28 +99,35 @@ class RemnantChain(Part):
         return jnp.log(jnp.maximum(mass, 1e-6))
 
     def log_largest_remnant(self, scope: Scope) -> Array:
-        """ln M_BHmax at the single redshift in `scope`, by a search and a finer one."""
-        grid = jnp.linspace(*self.log_progenitor_range, 256)
-        peak = grid[jnp.argmax(self.log_remnant(grid, scope))]
+        """ln M_BHmax at the single redshift in `scope`, by a search and a finer one.
+
+        Where the map resumes above the pair-instability gap, this is the largest below the gap.
+        """
+        grid = jnp.linspace(*self.log_progenitor_range, max(self.even_nodes // 4, 256))
+        log_remnants = self.log_remnant(grid, scope)
+        if not self.single_peaked:
+            log_remnants = _below_gap(grid, log_remnants)
+        peak = grid[jnp.argmax(log_remnants)]
         nearby = peak + (grid[1] - grid[0]) * jnp.linspace(-1, 1, 65)
         return self.log_remnant(jnp.clip(nearby, *self.log_progenitor_range), scope).max()
 
-    def _progenitor_nodes(self, scope: Scope) -> tuple[Array, Array]:
-        """Nodes and weights in ln(progenitor mass): two-point Gauss rules along the remnant map.
+    def suited_to_map(self, draws: Draws, limits: Limits) -> RemnantChain:
+        """This chain with even nodes, if its map is jagged at any of `draws`."""
+        low, high = self.log_progenitor_range
+        even = replace(self, even_nodes=max(math.ceil((high - low) / EVEN_STEP), 4096))
+        redshifts = np.linspace(0, limits.max_redshift, draw_count(draws))
+        curves = in_batches(partial(_maps, even, limits), {**draws, "redshift": redshifts}, 4)
+        return even if is_jagged(curves, 2 * self.mass_nodes) else self
 
-        Cells are even in the curve's length and bending, so steep stretches, turnovers and jumps
-        get their share of nodes without being declared.
-        """
-        fine = jnp.linspace(*self.log_progenitor_range, 2 * self.mass_nodes)
-        rises = jnp.diff(jnp.fmax(self.log_remnant(fine, scope), math.log(2.0)))
-        bends = jnp.pad(jnp.minimum(jnp.abs(jnp.diff(rises)), 0.05), 1)
-        squares = rises**2 + (jnp.diff(fine) / 2) ** 2 + 0.3 * jnp.maximum(bends[1:], bends[:-1])
-        length = jnp.cumsum(jnp.append(0.0, jnp.sqrt(jax.lax.stop_gradient(squares))))
+    def _progenitor_nodes(self, scope: Scope) -> tuple[Array, Array]:
+        """Nodes and weights in ln(progenitor mass)."""
+        low, high = self.log_progenitor_range
+        if self.even_nodes:
+            nodes = low + (high - low) * midpoints(self.even_nodes)
+            return jnp.asarray(nodes), (high - low) / self.even_nodes
+        scouts = jnp.linspace(low, high, 2 * self.mass_nodes)
         cells = max(self.mass_nodes // 2, 64)
-        edges = jnp.interp(jnp.linspace(0, length[-1], cells + 1), length, fine)
-        centres, halves = (edges[1:] + edges[:-1]) / 2, jnp.diff(edges) / 2
-        offsets = halves / math.sqrt(3)
-        return jnp.append(centres - offsets, centres + offsets), jnp.tile(halves, 2)
+        return nodes_along_map(partial(self.log_remnant, scope=scope), scouts, cells)
 
     def _row(self, scope: Scope) -> Array:
         """ln dN/dm before the taper, at the mass nodes and one redshift (G eqs. 4–6)."""
@@ -120,11 +135,17 @@ class RemnantChain(Part):
         nodes, weights = self._progenitor_nodes(scope)
         log_counts = self.log_progenitors(nodes, scope)
         log_scale = jax.lax.stop_gradient(log_counts.max())
-        counts = jnp.exp(log_counts - log_scale) * weights / scope["sigma"]
-        medians = self.log_remnant(nodes, scope)
+        counts = jnp.exp(log_counts - log_scale) * weights
+        medians, widths = self.log_remnant(nodes, scope), scope["sigma"]
+        if self.even_nodes:
+            counts, medians, spread = pooled(
+                counts, medians, scope["limits"].max_mass, self.mass_nodes
+            )
+            widths = jnp.sqrt(widths**2 + spread)
+        counts /= widths
 
         def log_first_generation(log_at: Array) -> Array:
-            scores = (log_at[..., None] - medians) / scope["sigma"]
+            scores = (log_at[..., None] - medians) / widths
             total = jnp.exp(-0.5 * scores**2) @ counts
             log_total = jnp.log(jnp.maximum(total, 1e-30)) + log_scale - log_at - HALF_LOG_2PI
             return jnp.where(total < 1e-30, NOTHING, log_total)
@@ -172,7 +193,10 @@ class RemnantChain(Part):
 
     def coarse(self) -> RemnantChain:
         return replace(
-            self, mass_nodes=self.mass_nodes // 2, redshift_nodes=self.redshift_nodes // 2
+            self,
+            mass_nodes=self.mass_nodes // 2,
+            redshift_nodes=self.redshift_nodes // 2,
+            even_nodes=self.even_nodes // 4,
         )
 
     def resolved(self, draws: Draws, limits: Limits) -> RemnantChain:
@@ -193,6 +217,15 @@ class RemnantChain(Part):
         return finer.resolved(draws, limits)
 
 
+def _below_gap(log_progenitors: Array, log_remnants: Array) -> Array:
+    """The map without its branch above the gap, if it also makes black holes below the gap."""
+    empty = (log_remnants < 0) & (log_progenitors > math.log(LIGHTEST_IN_GAP))
+    empty &= log_progenitors < log_progenitors[jnp.argmax(log_remnants)]
+    gap_end = jnp.where(empty, log_progenitors, -jnp.inf).max()
+    below = jnp.where(log_progenitors < gap_end, log_remnants, -jnp.inf)
+    return jnp.where(below.max() > math.log(TAPER_START), below, log_remnants)
+
+
 def _age(redshift: Array) -> Array:
     return redshift / (1 + redshift)
 
@@ -206,6 +239,12 @@ def _refined(nodes: int, error: float) -> int:
     if error <= TOLERANCE:
         return nodes
     return nodes * 2 ** min(math.ceil(math.log2(error / TOLERANCE) / 2), 2)
+
+
+@partial(kernel, static_argnums=(0, 1))
+def _maps(chain: RemnantChain, limits: Limits, draws: Scope) -> Array:
+    grid = jnp.linspace(*chain.log_progenitor_range, chain.even_nodes)
+    return over_draws(lambda values: chain.log_remnant(grid, {**values, "limits": limits}), draws)
 
 
 @partial(kernel, static_argnums=(0, 1))

@@ -111,20 +111,29 @@ def progenitor_model(
         raise ModelError(f"{name}: a remnant map is a plain function; remove its decorator")
     chain = RemnantChain(progenitors, Formula(remnant), second_generation=second_generation)
     span = progenitor_range or getattr(remnant, "progenitor_range", chain.progenitor_range)
-    chain = replace(chain, progenitor_range=(float(span[0]), float(span[1])))
+    if not 0 < span[0] < span[1] < math.inf:
+        raise ModelError(f"{name}: progenitor_range must be positive and rising, not {span}")
+    chain = replace(
+        chain,
+        progenitor_range=(float(span[0]), float(span[1])),
+        single_peaked=remnant in BUILT_IN_MAPS,
+    )
     taken = {n for part in (chain, pairing, rate) for n in getattr(part, "inputs", ())}
     chosen = {n: p for n, p in PARAMETERS.items() if n in taken} | dict(parameters or {})
     _check_stages(name, chain, chosen)
     _refuse_shared_names(name, chain, pairing, rate, parameters or {})
     derived = {"kappa": DERIVED["kappa"]} if rate is madau_dickinson_rate else {}
-    if remnant in BUILT_IN_MAPS:
+    if chain.single_peaked:
         derived = {"m_bh_max": DERIVED["m_bh_max"], **derived}
     derived = {n: function for n, function in derived.items() if n not in chosen}
     defaults: dict[str, Any] = {
         "mass_range": (Limits.min_mass, Limits.max_mass),
         "derived": derived,
     }
-    return Model(name, chain, pairing, rate, parameters=chosen, **(defaults | options))
+    model = Model(name, chain, pairing, rate, parameters=chosen, **(defaults | options))
+    if chain.single_peaked:
+        return model
+    return replace(model, mass=chain.suited_to_map(model.draw_prior(8), model.limits))
 
 
 def _check_stages(name: str, chain: RemnantChain, parameters: Mapping[str, Any]) -> None:

@@ -21,6 +21,8 @@ from bhpop.simulators.selection import REDSHIFT_CELLS, Selection
 from bhpop.simulators.stages import Stages
 
 PROGENITOR_CELLS, SCATTER_CELLS, MASS_BINS = 64, 16, 24
+# A map of unknown shape is searched at least at this many places in each progenitor cell.
+SEARCH_PLACES = 8
 # Peaks inside a cell can rise a little above its corners.
 MARGIN = 1.15
 
@@ -59,11 +61,13 @@ class ChainProposal:
     def _scope(self, **columns: Array) -> dict[str, Any]:
         return self.population.scope(columns, self.values)
 
+    def _log_largest(self, redshift: Array) -> Array:
+        return jnp.log(look_up(self.largest, redshift / (1 + redshift), 0.0, self.oldest))
+
     def _black_hole(
         self, redshift: Array, second: Array, for_progenitor: Array, for_mass: Array
     ) -> tuple[Array, Array]:
-        largest = look_up(self.largest, redshift / (1 + redshift), 0.0, self.oldest)
-        scope = self._scope(redshift=redshift, log_largest_remnant=jnp.log(largest))
+        scope = self._scope(redshift=redshift, log_largest_remnant=self._log_largest(redshift))
         progenitor, log_count = self.stages.progenitors(self.chain, scope, for_progenitor)
         log_mass, log_weight = self.stages.remnants(self.chain, scope, progenitor, for_mass)
         if self.chain.second_generation:
@@ -100,18 +104,57 @@ class ChainProposal:
         runs = jnp.where(jnp.tri(MASS_BINS, dtype=bool).T, tilt[:, None, :], LOG_ZERO)
         return jax.lax.cummax(runs, axis=2)
 
+    def _bounding_progenitors(self, redshifts: Array) -> Array:
+        """Uniform numbers whose progenitors bound their cell, as (redshift, cell, 5).
+
+        A spike or an island of black holes can hide between a cell's ends. So beside those come
+        its lightest and heaviest remnants, and the one that feeds the tail most.
+        """
+        count = max(self.chain.even_nodes // (4 * PROGENITOR_CELLS), SEARCH_PLACES)
+        within = jnp.linspace(0, 1, count + 1)
+        starts = jnp.arange(PROGENITOR_CELLS)[:, None]
+
+        def at(redshift: Array) -> Array:
+            scope = self._scope(redshift=redshift)
+            uniform = (starts + within) / PROGENITOR_CELLS
+            progenitors = self.stages.progenitors(self.chain, scope, uniform)[0]
+            remnants = self.chain.log_remnant(progenitors, scope)
+            scores = (
+                within,
+                -within,
+                remnants,
+                -remnants,
+                abs(remnants - self._log_largest(redshift)),
+            )
+            best = jnp.broadcast_arrays(*(jnp.argmin(score, axis=-1) for score in scores))
+            return (starts + within[jnp.stack(best, axis=1)]) / PROGENITOR_CELLS
+
+        return jax.vmap(at)(redshifts)
+
     def _black_hole_envelope(self) -> Array:
         low = math.log(max(TAPER_START, self.limits.min_mass)) + 1e-5
         high = math.log(self.limits.max_mass) - 1e-5
         places = jnp.linspace(0, 1, REDSHIFT_CELLS + 1 if self.chain.evolves else 1)
+        redshifts = self.selection.redshift(places, self.limits.max_redshift)[0]
+        if self.chain.single_peaked:
+            progenitors = jnp.linspace(0, 1, PROGENITOR_CELLS + 1)[None]
+        else:
+            progenitors = self._bounding_progenitors(redshifts).reshape(len(places), -1)
         log_mass, log_weight = self._black_hole(
-            self.selection.redshift(places, self.limits.max_redshift)[0][:, None, None, None],
+            redshifts[:, None, None, None],
             jnp.arange(self._generations)[None, :, None, None] == 1,
-            jnp.linspace(0, 1, PROGENITOR_CELLS + 1)[None, None, :, None],
+            progenitors[:, None, :, None],
             jnp.linspace(0, 1, SCATTER_CELLS + 1)[None, None, None, :],
         )
+
+        def in_cell(values: Array) -> Array:
+            if self.chain.single_peaked:
+                return cell_max(values, (0, 2, 3))
+            grouped = values.reshape(*values.shape[:2], PROGENITOR_CELLS, -1, SCATTER_CELLS + 1)
+            return cell_max(grouped.max(axis=3), (0, 3))
+
         bins = jnp.floor((log_mass - low) * (MASS_BINS / (high - low)))
-        first, last = -cell_max(-bins, (0, 2, 3)), cell_max(bins, (0, 2, 3))
+        first, last = -in_cell(-bins), in_cell(bins)
         run = jnp.clip(first, 0, MASS_BINS - 1) * MASS_BINS + jnp.clip(last, 0, MASS_BINS - 1)
         rows = MASS_BINS**2 * jnp.arange(REDSHIFT_CELLS)[:, None, None, None]
         middle = len(bins) // 2
@@ -121,7 +164,7 @@ class ChainProposal:
             jnp.linspace(low, high, MASS_BINS + 1), log_counts - log_counts.max()
         ).ravel()
         tilt = jnp.take(tilts, rows + run.astype(jnp.int32), mode="clip")
-        envelope = cell_max(log_weight, (0, 2, 3)) + tilt
+        envelope = in_cell(log_weight) + tilt
         reachable = (last >= 0) & (first < MASS_BINS)
         return jnp.where(reachable, envelope, -jnp.inf).reshape(REDSHIFT_CELLS, -1)
 
