@@ -27,17 +27,18 @@ def merged(place: str, progenitors: np.ndarray, remnants: np.ndarray) -> tuple[n
     lows, highs = ordered[np.cumsum(counts) - counts], ordered[np.cumsum(counts) - 1]
     split = np.flatnonzero(highs - lows > AGREEMENT * np.maximum(means, HEAVIEST_NEUTRON_STAR))
     before, after = means.copy(), means.copy()
+    direction = -1 if progenitors[0] > progenitors[-1] else 1
     for row in split:
-        sides = means[max(row - 1, 0)], means[min(row + 1, len(means) - 1)]
-        # A jump carries the track from one side's level to the other's.
-        crosses = abs(sides[1] - sides[0]) > 0.4 * (highs[row] - lows[row])
-        if not crosses or row == 0 or len(split) > max(0.2 * len(masses), 1):
+        before[row], after[row] = remnants[groups == row][::direction][[0, -1]]
+        # The order of a jump's rows must agree with the track on either side of it.
+        inner = 0 < row < len(masses) - 1
+        agrees = inner and (after[row] - before[row]) * (means[row + 1] - means[row - 1]) >= 0
+        if not agrees or len(split) > max(0.2 * len(masses), 1):
             raise InputError(
                 f"{place}: progenitor mass {masses[row]:g} appears twice or more, with remnants "
                 f"from {lows[row]:g} to {highs[row]:g}; keep one track, such as one metallicity, "
                 "or take a progenitor mass that decides the remnant"
             )
-        before[row], after[row] = sorted((lows[row], highs[row]), reverse=bool(sides[1] < sides[0]))
     return (
         np.insert(masses, split + 1, masses[split] * (1 + JUMP_WIDTH)),
         np.insert(before, split + 1, after[split]),

@@ -99,7 +99,7 @@ class Grid:
     def _require_usual_order(self) -> None:
         """Two bare columns are the progenitor and the remnant, unless something says otherwise."""
         words = re.findall(r"[\w-]+", self.preamble)
-        named = [word for word in words if _is(_PROGENITOR, word) or _is(_REMNANT, word)]
+        named = [word for word in words if names_a_mass(word)]
         first, second = map(self.table.numbers, self.names)
         if named and _is(_REMNANT, named[0]) and _is(_PROGENITOR, named[-1]):
             cause = f"the text above it has {named[0]} before {named[-1]}"
@@ -116,6 +116,11 @@ class Grid:
 def plain_name(name: str) -> str:
     """A column's name without its unit, case and punctuation."""
     return re.sub(r"[\W_]", "", _UNIT.sub("", name)).lower()
+
+
+def names_a_mass(name: str) -> bool:
+    """Whether this is a usual name of a progenitor's or a remnant's mass."""
+    return _is(_PROGENITOR, name) or _is(_REMNANT, name)
 
 
 def _is(pattern: re.Pattern[str], name: str) -> bool:
@@ -176,7 +181,7 @@ def _read_text(path: Path, lines: list[str]) -> Grid:
         raise InputError(
             f"{path}: expected a header with the columns {', '.join(ROLES)}, then rows of numbers"
         )
-    separator = next(s for s in SEPARATORS if 2 * len(data[s]) >= most)
+    separator = next(s for s in SEPARATORS if 3 * len(data[s]) > 2 * most)
     width = mode(_width(cells) for _, cells in data[separator])
     start = next(line for line, cells in data[separator] if _width(cells) == width)
     rows = list(tables._split(lines, separator))
@@ -206,30 +211,38 @@ def _is_data(row: Row) -> bool:
     return whole and _numbers(row[1]) >= 2 and not tables._is_comment(row)
 
 
+def _is_note(cells: list[str]) -> bool:
+    """Such as "Source:, SEVN"."""
+    return cells[0].endswith(":")
+
+
 def _starts_table(row: Row, width: int) -> bool:
     """A damaged first row must not pass for a title."""
     cells = row[1]
+    if _is_note(cells):
+        return False
     return bool(_numbers(cells[:1]) or (_width(cells) == width and _numbers(cells)))
 
 
 def _header(above: list[str], separator: str, width: int) -> Row | None:
     """The line that names the most masses; failing that, the last with a name for each column."""
-    if separator == " ":
-        above = [_UNIT.sub("", line) for line in above]
     candidates = []
     # A header in a comment need not share the rows' separator.
     for cut_at in SEPARATORS:
-        for line, cells in tables._head([line.lstrip("# ") for line in above], cut_at):
+        bare = [(_UNIT.sub("", text) if cut_at == " " else text).lstrip("# ") for text in above]
+        for line, cells in tables._head(bare, cut_at):
             names, comment = cells[: _width(cells)], above[line - 1].lstrip().startswith("#")
-            known = sum(_is(_PROGENITOR, name) or _is(_REMNANT, name) for name in names)
+            known = sum(map(names_a_mass, names))
             fits = len(names) == width and (comment or cut_at == separator)
             # Blank cells may end every row, so a header can be the wider; it is never prose.
             differs = known >= 2 and not comment and cut_at == separator != " "
-            if (fits or differs) and not _numbers(names):
-                candidates.append((known, not comment, line, names))
+            if (fits or differs) and not _numbers(names) and not _is_note(names):
+                # A row of units repeats itself.
+                rank = (known > 0 and not comment, known, len(set(names)), not comment, line)
+                candidates.append((rank, line, names))
     if not candidates:
         return None
-    *_, line, names = max(candidates, key=lambda candidate: candidate[:3])
+    _, line, names = max(candidates)
     return line, names
 
 

@@ -5,10 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-import jax.numpy as jnp
 import numpy as np
 
-from bhpop.populations.numerics import Array
+from bhpop.populations.numerics import Array, namespace
 from bhpop.populations.remnant_curve import knots, merged
 from bhpop.populations.remnant_files import Column, read_grid
 from bhpop.populations.remnant_tracks import (
@@ -87,12 +86,14 @@ class RemnantTable:
         self.progenitor_range = (float(self.progenitors[0]), float(self.progenitors[-1]))
 
     def __call__(self, progenitor_mass: Array) -> Array:
+        xp = namespace(progenitor_mass)
+        mass = xp.asarray(progenitor_mass)
         # A copy, because JAX remembers an array at the precision that it first saw it in.
-        remnant = jnp.interp(progenitor_mass, *self._knots.T.copy())
+        remnant = xp.interp(mass, *self._knots.T.copy())
         lightest, heaviest = self.progenitor_range
         # The margin keeps the table's own ends within it, despite rounding.
-        within = (progenitor_mass > 0.99999 * lightest) & (progenitor_mass < 1.00001 * heaviest)
-        return jnp.where(within, remnant, 0.0)
+        within = (mass > 0.99999 * lightest) & (mass < 1.00001 * heaviest)
+        return xp.where(within, remnant, 0.0)
 
 
 def _check_arguments(path: Any, columns: Any, where: Any) -> None:

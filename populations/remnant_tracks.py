@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bhpop.populations.remnant_files import Column, Grid, plain_name
+from bhpop.populations.remnant_files import Column, Grid, names_a_mass, plain_name
 from bhpop.runtime import tables
 from bhpop.runtime.errors import InputError
 from bhpop.runtime.tables import Table
@@ -69,7 +69,7 @@ def _tells_tracks_apart(
         return False
     if _INPUT.fullmatch(plain_name(name)):
         return True
-    if _OUTCOME.fullmatch(plain_name(name)):
+    if _OUTCOME.fullmatch(plain_name(name)) or names_a_mass(name):
         return False
     rows = remnants > HEAVIEST_NEUTRON_STAR
     return _interleaved(*np.unique([progenitors[rows], labels[rows]], axis=1))

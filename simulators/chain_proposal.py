@@ -22,7 +22,7 @@ from bhpop.simulators.stages import Stages
 
 PROGENITOR_CELLS, SCATTER_CELLS, MASS_BINS = 64, 16, 24
 # A map of unknown shape is searched at least at this many places in each progenitor cell.
-SEARCH_PLACES = 8
+SEARCH_PLACES = 32
 # Peaks inside a cell can rise a little above its corners.
 MARGIN = 1.15
 
@@ -108,7 +108,8 @@ class ChainProposal:
         """Uniform numbers whose progenitors bound their cell, as (redshift, cell, 5).
 
         A spike or an island of black holes can hide between a cell's ends. So beside those come
-        its lightest and heaviest remnants, and the one that feeds the tail most.
+        its lightest and heaviest remnants, and the one that feeds the tail most. Stars that leave
+        nothing are passed over, or a cell at a gap's edge would seem to make every mass.
         """
         count = max(self.chain.even_nodes // (4 * PROGENITOR_CELLS), SEARCH_PLACES)
         within = jnp.linspace(0, 1, count + 1)
@@ -119,14 +120,9 @@ class ChainProposal:
             uniform = (starts + within) / PROGENITOR_CELLS
             progenitors = self.stages.progenitors(self.chain, scope, uniform)[0]
             remnants = self.chain.log_remnant(progenitors, scope)
-            scores = (
-                within,
-                -within,
-                remnants,
-                -remnants,
-                abs(remnants - self._log_largest(redshift)),
-            )
-            best = jnp.broadcast_arrays(*(jnp.argmin(score, axis=-1) for score in scores))
+            from_largest = abs(remnants - self._log_largest(redshift))
+            scores = (within, -within, remnants, -remnants, from_largest)
+            best = [jnp.where(remnants < 0, jnp.inf, score).argmin(axis=1) for score in scores]
             return (starts + within[jnp.stack(best, axis=1)]) / PROGENITOR_CELLS
 
         return jax.vmap(at)(redshifts)
