@@ -61,7 +61,7 @@ def _beyond_limits(
     model: Model, refused: Sequence[Event], shares: dict[str, float], injections: Injections
 ) -> str:
     limits, drawn = model.limits, injections.coverage(model.cosmology)
-    sources = [event.samples.source_frame(model.cosmology) for event in refused]
+    sources = [_spread(e.samples, SAMPLES_PER_EVENT).source_frame(model.cosmology) for e in refused]
     mass_1, mass_2, z, _ = map(np.concatenate, zip(*sources, strict=True))
     options = {
         "lower --min-mass": np.mean(mass_2 < limits.min_mass),
@@ -146,7 +146,7 @@ def _has_spin(samples: Samples, name: str) -> bool:
 
 
 def _spread(samples: Samples, count: int) -> Samples:
-    return samples[np.arange(count) * len(samples) // count]
+    return samples.equally_weighted()[np.arange(count) * len(samples) // count]
 
 
 def _quantities(

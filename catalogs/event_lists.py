@@ -10,8 +10,8 @@ from bhpop.runtime.errors import unknown
 
 # Entries of an `origin`: the false-alarm threshold per year, and the runs that injections cover.
 MAX_FAR, RUNS = "max_far", "runs"
+RUN_NAMES = ("O1", "O2", "O3a", "O3b", "O4a", "O4b", "O4c")
 # A date between each run and the next, as YYMMDD.
-_RUN_NAMES = ("O1", "O2", "O3a", "O3b", "O4a", "O4b", "O4c")
 _BETWEEN_RUNS = ("160601", "180101", "191015", "220101", "240301", "250129")
 
 # Binary black holes below one false alarm a year (arXiv:2010.14533 and arXiv:2111.03634).
@@ -94,4 +94,4 @@ def date_of(name: str) -> str | None:
 def run_of(name: str) -> str | None:
     """The observing run of an event whose name carries a date."""
     date = date_of(name)
-    return _RUN_NAMES[bisect(_BETWEEN_RUNS, date)] if date else None
+    return RUN_NAMES[bisect(_BETWEEN_RUNS, date)] if date else None

@@ -12,7 +12,7 @@ import numpy as np
 
 from bhpop.catalogs.injections import MAX_INJECTIONS
 from bhpop.runtime.errors import InputError, require_positive, unknown
-from bhpop.runtime.tables import read_table
+from bhpop.runtime.tables import HeaderError, column_key, read_table
 
 # By bhpop's name, the file's name; or "" where the user says that the file has no such column.
 type ColumnMap = Mapping[str, str]
@@ -50,15 +50,15 @@ def column_map(columns: Mapping[str, str | None]) -> dict[str, str]:
     meanings = {alias: name for name, aliases in ALIASES.items() for alias in (name, *aliases)}
     stated: dict[str, str] = {}
     for key, own in columns.items():
-        if _key(key) not in meanings:
+        if column_key(key) not in meanings:
             error = unknown("injection column", key, ALIASES)
             raise InputError(f"{error} (a column map gives bhpop's name first, then the file's)")
         if not isinstance(own, str | None):
             raise InputError(f"the column map must give {key} the name of a column, not {own!r}")
         own = None if str(own).lower() == "none" else own
-        if meanings[_key(key)] in stated or (own and own in stated.values()):
+        if meanings[column_key(key)] in stated or (own and own in stated.values()):
             raise InputError(f"the column map gives {key} or {own} twice")
-        stated[meanings[_key(key)]] = own or ""
+        stated[meanings[column_key(key)]] = own or ""
     return stated
 
 
@@ -88,8 +88,12 @@ class InjectionTable:
     @cached_property
     def used_map(self) -> dict[str, str]:
         """The entries of the user's map that concern this file."""
-        known = {"", *map(_key, self.own_names), *(_key(n) for held in self.totals for n in held)}
-        return {name: own for name, own in self.stated.items() if _key(own) in known}
+        known = {
+            "",
+            *map(column_key, self.own_names),
+            *(column_key(n) for held in self.totals for n in held),
+        }
+        return {name: own for name, own in self.stated.items() if column_key(own) in known}
 
     def _spellings(self, name: str, among: Iterable[str]) -> list[str]:
         used = self.used_map
@@ -98,7 +102,7 @@ class InjectionTable:
         else:
             wanted = [name, *ALIASES.get(name, ())]
             among = [own for own in among if own not in used.values()]
-        found = [own for one in wanted for own in among if _key(own) == _key(one)]
+        found = [own for one in wanted for own in among if column_key(own) == column_key(one)]
         return sorted(found, key=lambda own: own != wanted[0])
 
     def own_name(self, name: str) -> str | None:
@@ -177,7 +181,7 @@ class InjectionTable:
         seconds = None if stated else self.total("analysis_time_s")
         settled = seconds and (lvk or "analysis_time_s" in self.used_map)
         bare = None if settled else self.total("analysis_time")
-        named = bare is not None and _key(bare[1]) == "analysis_time"
+        named = bare is not None and column_key(bare[1]) == "analysis_time"
         if bare and (stated or (named and not lvk)):
             found, years, clear = bare, bare[0], bare[0] <= MAX_YEARS
         elif timed := seconds or (bare if named else None):
@@ -245,13 +249,11 @@ def text_table(path: Path, stated: ColumnMap) -> InjectionTable:
     others = [word for word in words if SPIN_LIKE.fullmatch(word) or FAR_LIKE.fullmatch(word)]
     known = [*needed, *ALIASES, *(alias for aliases in ALIASES.values() for alias in aliases)]
     # The user's spelling of a name prevails.
-    wanted = {_key(name): _key(name) for name in (*known, *others)}
-    wanted |= {_key(own): own for own in stated.values() if own}
+    wanted = {column_key(name): column_key(name) for name in (*known, *others)}
+    wanted |= {column_key(own): own for own in stated.values() if own}
     try:
         table = read_table(path, list(wanted.values()), at_least=len(needed))
-    except InputError as error:
-        if "expected a header" not in str(error):
-            raise
+    except HeaderError as error:
         raise InputError(f"{error}. For other names, give {map_advice('mass_1')}") from error
     truths = {"true": "1", "false": "0"}
 
@@ -262,7 +264,3 @@ def text_table(path: Path, stated: ColumnMap) -> InjectionTable:
     return InjectionTable(
         str(path), list(table.columns), read, lambda _: len(table.lines), [], stated
     )
-
-
-def _key(name: str) -> str:
-    return str(name).lower().replace(" ", "_").replace("-", "_")

@@ -8,8 +8,9 @@ from typing import Any
 from bhpop.catalogs.event_choices import Choices
 from bhpop.catalogs.event_files import read_file
 from bhpop.catalogs.events import Catalog, Event
-from bhpop.catalogs.injection_files import read_injections
+from bhpop.catalogs.injection_files import read_injections, recorded_choices
 from bhpop.catalogs.injections import Injections, combined
+from bhpop.catalogs.stated_runs import STATED_RUNS, with_stated_runs
 from bhpop.runtime.errors import InputError
 
 
@@ -51,8 +52,6 @@ def reread_events(records: Sequence[Mapping[str, Any]], folder: Path) -> Catalog
 
 def reread_injections(record: Mapping[str, Any], folder: Path) -> Injections:
     if "parts" in record:
-        return combined([reread_injections(part, folder) for part in json.loads(record["parts"])])
-    choices: dict[str, Any] = {n: float(record[n]) for n in ("max_far", "min_snr") if n in record}
-    if "searches" in record:
-        choices["searches"] = record["searches"].split()
-    return read_injections(_find(record, folder, "--injections"), **choices)
+        parts = [reread_injections(part, folder) for part in json.loads(record["parts"])]
+        return with_stated_runs(combined(parts), record.get(STATED_RUNS, ""))
+    return read_injections(_find(record, folder, "--injections"), **recorded_choices(record))

@@ -4,13 +4,12 @@ import json
 from collections.abc import Iterable
 from dataclasses import replace
 
-from bhpop.catalogs.event_lists import RUNS
+from bhpop.catalogs.event_lists import RUN_NAMES, RUNS
 from bhpop.catalogs.injections import Injections
 from bhpop.runtime.errors import InputError, unknown
 
 # The entry of `origin` that keeps the statement.
 STATED_RUNS = "stated_runs"
-RUN_NAMES = ("O1", "O2", "O3a", "O3b", "O4a", "O4b", "O4c")
 
 
 def run_names(runs: str | Iterable[str]) -> list[str]:

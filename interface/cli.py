@@ -46,13 +46,19 @@ def _run(options: Namespace) -> None:
         print(f"Wrote {options.out if options.no_report else options.out / 'report.html'}")
 
 
+def _skip_last_collection() -> None:
+    # triton, which torch's optimisers import, reports its uncollected objects as leaks.
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     # A batch system's request to stop then cleans up like Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     # Importing and tracing make millions of lasting objects, which the collector would rescan
     # throughout, and again at exit.
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_last_collection)
     options = Namespace()
     try:
         _run(options := build_parser().parse_args(arguments))

@@ -30,7 +30,7 @@ _DATA_CHOICES = {
         "columns",
         "exact",
     ),
-    "injections": ("min_snr", "searches"),
+    "injections": ("min_snr", "searches", "runs", "injection_columns"),
 }
 
 
@@ -78,9 +78,9 @@ def _events(options: Namespace, paths: list[Path]) -> Catalog:
 
 
 def _injections(options: Namespace) -> Injections:
-    return bhpop.read_injections(
-        *options.injections, **_named(options, "max_far", "min_snr", "searches")
-    )
+    given = _named(options, "max_far", "min_snr", "searches", "runs")
+    given["columns"] = _once_each(options.injection_columns)
+    return bhpop.read_injections(*options.injections, **given)
 
 
 def _data(options: Namespace) -> dict[str, Any]:

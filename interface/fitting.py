@@ -16,7 +16,7 @@ from bhpop.likelihood.fitting import ExactFit, fit_exactly
 from bhpop.populations import registry
 from bhpop.populations.fingerprints import physics, same_physics
 from bhpop.populations.model import Model
-from bhpop.reports.text import DERIVED_UNITS, TextTable, parameter_table
+from bhpop.reports.text import DERIVED_UNITS, READING_CHOICES, TextTable, parameter_table
 from bhpop.result import Result, late_report
 from bhpop.runtime.errors import InputError, unknown
 from bhpop.runtime.formats import read_json, reading
@@ -112,7 +112,7 @@ class Fit(Result, Derived):
         self.posterior.write(folder / POSTERIOR)
         write_table(folder / "posterior.csv", {**self.posterior.draws, **self.posterior.stats})
         events = self.info["data"]["events"]
-        columns = ("name", "samples", "label", "distance_prior", "path")
+        columns = ("name", "samples", "label", "distance_prior", "path", *READING_CHOICES)
         write_table(
             folder / "events.csv", {key: [e.get(key, "") for e in events] for key in columns}
         )

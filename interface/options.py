@@ -105,6 +105,9 @@ def event_options(parser: Parser, required: tuple[str, ...] = ()) -> None:
         help="one file, or one for each run",
         **MANY,
     )
+    text = "injection files' own names"
+    add("--injection-columns", type=assignment, metavar="NAME=COLUMN", help=text, **MANY)
+    add("--runs", metavar="RUN", help="of the injections, such as O3a, if they do not tell", **MANY)
     add("--min-snr", type=float, help="for injections in O1 and O2 to be found (default 10)")
     add("--searches", metavar="NAME", help="that may find an injection (default: all)", **MANY)
 

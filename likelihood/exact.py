@@ -18,7 +18,8 @@ from bhpop.populations.model import Model
 from bhpop.populations.parts import Draws, draw_count
 from bhpop.populations.population import CHUNK_DRAWS, Population
 from bhpop.populations.validation import check_model, explain_invalid
-from bhpop.runtime.compute import Precision, keep_compilations, threaded, using
+from bhpop.runtime.compilations import keep_compilations
+from bhpop.runtime.compute import Precision, threaded, using
 from bhpop.runtime.errors import unknown
 
 
@@ -69,14 +70,14 @@ class Evaluator:
         if invalid.any():
             first = {name: column[invalid][:1] for name, column in draws.items()}
             explain_invalid(self.model.name, self.population, self.points.columns, first)
-        value, variance = combine(sums, self.layout.inverse_drawn)
+        value, variance = combine(sums)
         log_detections = sums.log_total[:, -1] + self.points.log_scale[-1]
         event_terms = sums.log_total[:, :-1] + self.points.log_scale[:-1]
         return Evaluation(
             np.where(allowed, value + self.offset, -np.inf),
             variance,
             1 / sums.inverse_size[:, :-1],
-            1 / np.maximum(sums.inverse_size[:, -1] - self.layout.inverse_drawn[-1], 1e-30),
+            1 / np.maximum(sums.variance[:, -1], 1e-30),
             log_detections,
             event_terms - log_detections.clip(min=EMPTY)[:, None],
         )
@@ -97,6 +98,7 @@ class Likelihood:
         require_read(events, Catalog, "read_events")
         require_read(injections, Injections, "read_injections")
         injections.require_cover(events)
+        events.require_samples()
         keep_compilations()
         self.model = model.with_default_redshift(injections.default_redshift(model.cosmology))
         self.events, self.injections, self.precision = events, injections, precision

@@ -13,7 +13,7 @@ from bhpop.likelihood.importance import Sampled, importance_sample
 from bhpop.likelihood.nuts import nuts_sample
 from bhpop.likelihood.proposal import Distribution
 from bhpop.likelihood.target import CatalogTarget
-from bhpop.populations.marginals import log_reference_rate, marginals, rate_redshift
+from bhpop.populations.marginals import log_reference_rate, log_total_rate, marginals
 from bhpop.runtime.compute import random_generator, serial_blas, warming_up
 from bhpop.runtime.errors import (
     InputError,
@@ -149,13 +149,13 @@ def _posterior(likelihood: Likelihood, sampled: Sampled, rng: np.random.Generato
     model, evaluation, rows = likelihood.model, sampled.evaluation, sampled.rows
     distinct, repeats = np.unique(rows, return_inverse=True)
     values = model.prior_map.values(sampled.scores[distinct])
-    totals = marginals(likelihood.full.population, values, rate_redshift(model.limits))
+    log_total = log_total_rate(likelihood.full.population, values)
     log_reference = log_reference_rate(likelihood.full.population, values)
     # Under a 1/R prior the expected number of detections is a Gamma(N, 1) draw.
     log_scale = np.log(rng.gamma(len(likelihood.events), size=len(rows)))
     log_scale -= evaluation.log_detections[rows]
     rates = {
-        "rate": np.exp(log_scale + totals.log_total[repeats]),
+        "rate": np.exp(log_scale + log_total[repeats]),
         "reference_rate": np.exp(log_scale + log_reference[repeats]),
     }
     stats = {

@@ -30,8 +30,8 @@ def log_likelihood(density: Staged, stack: Stack, values: Values) -> Array:
         prevent_cse=False,
         policy=jax.checkpoint_policies.save_only_these_names("scaled"),
     )
-    blocks = jax.lax.map(step, tiles).swapaxes(0, 1).reshape(3, -1)
-    return combine(gather(blocks, layout), layout.inverse_drawn)[0]
+    blocks = jax.lax.map(step, tiles).swapaxes(0, 1)
+    return combine(gather(blocks.reshape(len(blocks), -1), layout))[0]
 
 
 @partial(lone_kernel, static_argnums=(0, 1))

@@ -10,6 +10,7 @@ import numpy as np
 from bhpop.catalogs.events import Catalog
 from bhpop.catalogs.injections import Injections
 from bhpop.catalogs.samples import Samples
+from bhpop.catalogs.weights import effective_size
 from bhpop.populations.binaries import binary_columns
 from bhpop.populations.model import Model
 from bhpop.populations.numerics import Array
@@ -38,6 +39,7 @@ class Points:
     log_scale: np.ndarray
     drawn: np.ndarray  # how many draws each sum averages, those outside the limits included
     inclusion: np.ndarray | None = None  # for a subset: each term's chance of being in it
+    draw_weight: np.ndarray | None = None  # each term's share of those draws, unless all are equal
 
     @property
     def starts(self) -> np.ndarray:
@@ -63,6 +65,7 @@ class Tile(NamedTuple):
     columns: dict[str, Array]
     log_weight: Array
     inclusion: Array | None
+    draw_weight: Array | None
 
 
 class Layout(NamedTuple):
@@ -88,8 +91,11 @@ def terms(
 def prepare(model: Model, events: Catalog, injections: Injections, precision: Precision) -> Points:
     """Work out everything that does not depend on the parameters."""
     dtype = float_type(precision)
+    weighted = any(event.samples.weights is not None for event in events)
 
-    def kept(samples: Samples, place: str) -> tuple[list[dict[str, np.ndarray]], float]:
+    def kept(
+        samples: Samples, place: str, total: float
+    ) -> tuple[list[dict[str, np.ndarray]], float]:
         parts: list[dict[str, np.ndarray]] = []
         for chunk in samples.chunks():
             columns, log_weight, inside = terms(model, chunk, place)
@@ -98,6 +104,9 @@ def prepare(model: Model, events: Catalog, injections: Injections, precision: Pr
                 if not parts:
                     centre = float(log_weight[inside].mean())
                 columns[""] = log_weight - centre
+                if weighted:
+                    weights = np.ones(len(chunk)) if chunk.weights is None else chunk.weights
+                    columns["draw weight"] = weights / total
                 parts.append({name: c[inside].astype(dtype) for name, c in columns.items()})
         if not parts:
             raise ModelError(
@@ -105,8 +114,11 @@ def prepare(model: Model, events: Catalog, injections: Injections, precision: Pr
             )
         return parts, centre
 
-    sets = [kept(event.samples, event.place) for event in events]
-    sets.append(kept(injections.samples, injections.place))
+    weights = [
+        np.ones(len(e.samples)) if e.samples.weights is None else e.samples.weights for e in events
+    ]
+    sets = [kept(e.samples, e.place, w.sum()) for e, w in zip(events, weights, strict=True)]
+    sets.append(kept(injections.samples, injections.place, injections.total_generated))
     sizes = np.array([sum(len(part[""]) for part in parts) for parts, _ in sets])
     columns = {
         name: np.concatenate([part.pop(name) for parts, _ in sets for part in parts])
@@ -115,10 +127,11 @@ def prepare(model: Model, events: Catalog, injections: Injections, precision: Pr
     counts = np.array([len(event.samples) for event in events])
     return Points(
         log_weight=columns.pop(""),
+        draw_weight=columns.pop("draw weight", None),
         columns=columns,
         sizes=sizes,
         log_scale=np.append(-np.log(counts), injections.log_exposure) + [c for _, c in sets],
-        drawn=np.append(counts, injections.total_generated),
+        drawn=np.append([effective_size(w) for w in weights], injections.total_generated),
     )
 
 
@@ -144,6 +157,7 @@ def pack(
         {name: laid_out(points.columns[name], points.columns[name][0]) for name in inputs},
         laid_out(points.log_weight, -np.inf),
         None if points.inclusion is None else laid_out(points.inclusion, 1),
+        None if points.draw_weight is None else laid_out(points.draw_weight, 0),
     )
     owner = np.searchsorted(starts, np.arange(len(filled)), side="right") - 1
     return stack, Layout(owner, starts, 1 / points.drawn)

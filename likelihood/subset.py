@@ -68,6 +68,7 @@ class Subsets:
             ),
             sizes=np.minimum(points.sizes, quotas),
             inclusion=inclusion,
+            draw_weight=None if points.draw_weight is None else points.draw_weight[kept],
         )
 
 

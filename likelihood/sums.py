@@ -23,6 +23,7 @@ class Sums(NamedTuple):
 
     log_total: Array
     inverse_size: Array  # Σw²/(Σw)², one over the effective number of samples
+    variance: Array  # of ln(total)
 
 
 def block_sums(density: Staged, tile: Tile, prepared: list[Array]) -> Array:
@@ -34,7 +35,8 @@ def block_sums(density: Staged, tile: Tile, prepared: list[Array]) -> Array:
     # Without the maximum, XLA turns the square into a second exponential.
     terms = jnp.maximum(terms, -1)
     squares = terms**2 if tile.inclusion is None else terms**2 * tile.inclusion
-    return jnp.stack([peak, terms.sum(axis=1), jax.lax.stop_gradient(squares.sum(axis=1))])
+    moments = [squares] if tile.draw_weight is None else [squares, terms * tile.draw_weight]
+    return jnp.stack([peak, terms.sum(axis=1), *(m.sum(axis=1) for m in moments)])
 
 
 @partial(kernel, static_argnums=0)
@@ -76,7 +78,7 @@ def _by_owner(ufunc: Any, blocks: Array, layout: Layout) -> Array:
 
 
 def gather(blocks: Array, layout: Layout) -> Sums:
-    block_peak, totals, squares = blocks
+    block_peak, totals, squares, *weighted = blocks
     xp = namespace(block_peak)
     peak = _by_owner(np.maximum, block_peak, layout)
     with np.errstate(invalid="ignore"):
@@ -84,23 +86,28 @@ def gather(blocks: Array, layout: Layout) -> Sums:
     total = _by_owner(np.add, totals * scale, layout)
     square = _by_owner(np.add, squares * scale**2, layout)
     safe = xp.where(total == 0, 1.0, total)
+    inverse_size = xp.where(total == 0, 1.0, square / safe**2)
+    # The variance is Σ(share − draw weight)², and equal weights make this overlap 1/drawn.
+    overlap = layout.inverse_drawn
+    for products in weighted:
+        overlap = _by_owner(np.add, products * scale, layout) / safe
     return Sums(
         xp.where(total == 0, -np.inf, xp.log(safe) + peak),
-        xp.where(total == 0, 1.0, square / safe**2),
+        inverse_size,
+        inverse_size - 2 * overlap + layout.inverse_drawn,
     )
 
 
-def combine(sums: Sums, inverse_drawn: Array) -> tuple[Array, Array]:
+def combine(sums: Sums) -> tuple[Array, Array]:
     """ln L with the rate marginalised (G eq. A4), and its variance.
 
     L is zero without more than 4N effective injections (Farr 2019).
     """
-    count = len(inverse_drawn) - 1
-    relative_variance = sums.inverse_size - inverse_drawn
+    count = sums.variance.shape[-1] - 1
     log_total = sums.log_total.clip(min=EMPTY)
-    selection = relative_variance[..., -1]
+    selection = sums.variance[..., -1]
     value = (log_total[..., :-1] - log_total[..., -1:]).sum(axis=-1)
     return (
         namespace(value).where((4 * count * selection < 1) & (value > EMPTY / 2), value, -np.inf),
-        relative_variance[..., :-1].sum(axis=-1) + count**2 * selection,
+        sums.variance[..., :-1].sum(axis=-1) + count**2 * selection,
     )

@@ -15,6 +15,7 @@ from bhpop.populations.numerics import Array, even_points, midpoints
 from bhpop.populations.parts import Draws
 from bhpop.populations.population import Population
 from bhpop.runtime.compute import kernel, over_some_draws
+from bhpop.runtime.errors import ModelError
 from bhpop.runtime.staging import BATCH_DRAWS, LANES, Prepared, Staged
 
 RATE_REDSHIFT = 0.2
@@ -30,6 +31,7 @@ class Marginals(NamedTuple):
     mass_edges: Array  # cells in m1 that span the draw's support
     mass_shares: Array  # the share of mergers in each cell
     ratio_density: Array  # p(q) at MASS_RATIOS
+    largest_share: Array  # of the total, at one node of either mass
 
     def mass_density(self, masses: np.ndarray) -> np.ndarray:
         """p(m1) at `masses`."""
@@ -63,6 +65,15 @@ def marginals(
 ) -> Marginals:
     """`cells` in m1 limit the accuracy only where the density jumps inside its support."""
     return Marginals(*_for_each(partial(_marginals, cells), population, draws, redshift))
+
+
+def log_total_rate(population: Population, draws: Draws) -> np.ndarray:
+    """ln R where the rate is quoted, in the model's own normalisation."""
+    found = marginals(population, draws, rate_redshift(population.limits))
+    for row in np.flatnonzero(~(found.largest_share < 0.5)):
+        at = ", ".join(f"{name} = {column[row]:.4g}" for name, column in draws.items())
+        raise ModelError(f"the masses lie in too narrow a range to integrate the rate, at {at}")
+    return np.asarray(found.log_total)
 
 
 def log_reference_rate(population: Population, draws: Draws) -> np.ndarray:
@@ -150,7 +161,8 @@ def _marginals(cells: int, population: _Slice, redshift: Array, batch: Prepared)
         log_terms = log_rate(jnp.exp(log_m1), jnp.exp(log_m2)) + log_m1 + log_m2
         log_scale = jnp.maximum(log_terms.max(), -1e30)
         terms = jnp.exp(log_terms - log_scale) * jnp.diff(edges)[:, None]
-        by_mass = terms[:, :SECONDARY_NODES] @ weights * (log_m1[:, 0] - start)
+        by_node = terms[:, :SECONDARY_NODES] * weights * (log_m1 - start)
+        by_mass = by_node.sum(axis=1)
         by_ratio = 4 * terms[:, SECONDARY_NODES:].reshape(cells // 4, -1).sum(axis=0) / MASS_RATIOS
         total = jnp.maximum(by_mass.sum(), 1e-30)
         return Marginals(
@@ -158,6 +170,7 @@ def _marginals(cells: int, population: _Slice, redshift: Array, batch: Prepared)
             jnp.exp(edges),
             by_mass / total,
             by_ratio / total,
+            jnp.maximum(by_mass.max(), by_node.sum(axis=0).max()) / total,
         )
 
     result: Marginals = over_some_draws(one, batch.rows, 0, batch.length, BATCH_DRAWS)

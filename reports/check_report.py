@@ -150,7 +150,7 @@ def check_page(predictions: Predictions, summary: Summary) -> Page:
 @styled
 def _catalog_figure(events: Catalog) -> Figure:
     figure, axes = panel(AXIS_LABELS["mass_1"], AXIS_LABELS["redshift"])
-    sources = (event.samples.source_frame(choose_cosmology()) for event in events)
+    sources = (e.samples.equally_weighted().source_frame(choose_cosmology()) for e in events)
     mass, z = np.transpose(
         [np.quantile([s.mass_1, s.redshift], [0.05, 0.5, 0.95], axis=1) for s in sources]
     )

@@ -56,7 +56,8 @@ def _events_figure(events: Catalog) -> Figure:
     (figure, axes), lvk = panel(AXIS_LABELS["mass_1"], AXIS_LABELS["redshift"]), choose_cosmology()
     outlines: dict[str, list[np.ndarray]] = {}
     for event in events:
-        source, early = event.samples.source_frame(lvk), run_of(event.name) in ("O1", "O2")
+        source = event.samples.equally_weighted().source_frame(lvk)
+        early = run_of(event.name) in ("O1", "O2")
         outlines.setdefault("O1 and O2" if early else "later", []).extend(
             _outline(source.mass_1, source.redshift)
         )

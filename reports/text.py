@@ -10,6 +10,12 @@ from typing import Any
 from bhpop.populations.binaries import Limits
 
 DERIVED_UNITS = {"m_bh_max": "M☉", "rate": "Gpc⁻³ yr⁻¹ at z = 0.2", "reference_rate": "Gpc⁻³ yr⁻¹"}
+READING_CHOICES = {
+    "mass_prior": "mass prior",
+    "spin_prior": "spin prior",
+    "weights": "weights",
+    "exact": "exact",
+}
 _PRIOR_FINDINGS = {
     "lower edge": "piled against its lower edge",
     "upper edge": "piled against its upper edge",
@@ -65,15 +71,15 @@ def span(quantiles: Mapping[str, float]) -> str:
 
 
 def _reading(event: Mapping[str, Any]) -> list[str]:
-    return [event.get("label", ""), event.get("distance_prior", "stored with the samples")]
+    """The analysis, and the priors and weights that were taken for its samples."""
+    choices = [f"distance prior: {event.get('distance_prior', 'stored with the samples')}"]
+    choices += [f"{text}: {event[key]}" for key, text in READING_CHOICES.items() if key in event]
+    return [event.get("label", ""), ", ".join(choices)]
 
 
 def data_note(data: Mapping[str, Any]) -> str:
-    """Which analysis and distance prior were read from how many events."""
-    counts = Counter(
-        ", ".join(filter(None, (label, f"distance prior: {prior}")))
-        for label, prior in map(_reading, data["events"])
-    )
+    """How many events were read in each way."""
+    counts = Counter(", ".join(filter(None, _reading(event))) for event in data["events"])
     return "Events: " + "; ".join(f"{count} ({choice})" for choice, count in counts.items()) + "."
 
 
@@ -87,7 +93,7 @@ def events_table(data: Mapping[str, Any]) -> TextTable:
     ]
     totals = "{:,} found of {:,.0f} in {:.4g} yr".format(*data["injection_totals"])
     note = f"Injections: {'; '.join([totals, *found])}."
-    return TextTable(("event", "samples", "analysis", "distance prior"), rows, note)
+    return TextTable(("event", "samples", "analysis", "read with"), rows, note)
 
 
 def growth_basis(settings: Mapping[str, Any]) -> str:

@@ -11,7 +11,6 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
-import platformdirs
 from threadpoolctl import threadpool_limits
 
 from bhpop.runtime.errors import require_count
@@ -52,13 +51,6 @@ def sharing_cores(tasks: int) -> Iterator[None]:
         yield
     finally:
         _THREADS.reset(token)
-
-
-def keep_compilations() -> None:
-    """Keep compiled code in the user's cache folder, unless JAX already has a cache."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
-        jax.config.update("jax_compilation_cache_dir", platformdirs.user_cache_dir("bhpop"))
-        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.02)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from zipfile import BadZipFile
 
 from bhpop.runtime.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _DAMAGE = (
     OSError,
     EOFError,

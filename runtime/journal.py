@@ -128,8 +128,17 @@ def open_journal(folder: str | Path | None, settings: Mapping[str, Any]) -> Iter
             journal.remove()
 
 
+def _differ(earlier: Any, wanted: Any) -> bool:
+    """Entries that an earlier format did not record cannot differ."""
+    if isinstance(earlier, dict) and isinstance(wanted, dict):
+        return any(_differ(entry, wanted.get(name)) for name, entry in earlier.items())
+    if isinstance(earlier, list) and isinstance(wanted, list) and len(earlier) == len(wanted):
+        return any(map(_differ, earlier, wanted, strict=True))
+    return bool(earlier != wanted)
+
+
 def _require_same(earlier: dict[str, Any], wanted: dict[str, Any], folder: Path) -> None:
-    for name in [name for name in wanted | earlier if wanted.get(name) != earlier.get(name)]:
+    for name in [name for name in wanted | earlier if _differ(earlier.get(name), wanted.get(name))]:
         was = f" (it was {earlier[name]})" if isinstance(earlier.get(name), int | float) else ""
         raise InputError(
             f"{folder}: holds unfinished work whose {name} differs{was}; repeat the earlier "

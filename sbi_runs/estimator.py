@@ -88,6 +88,7 @@ class Estimator:
         return NeuralPosterior(self.model, self.network, hidden)
 
     def require_familiar(self, events: Catalog, features: np.ndarray) -> None:
+        events.require_samples()
         for event in events:
             if len(event.samples) < MIN_SAMPLES:
                 raise InputError(f"{event.place}: the network needs {MIN_SAMPLES} samples or more")

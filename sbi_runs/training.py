@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from pytorch_optimizer import SOAP
 
 from bhpop.catalogs.events import MAX_EVENTS
 from bhpop.populations import registry
@@ -31,7 +30,7 @@ MAX_BANK_BYTES = 4e9
 MIN_SHARDS, MAX_HELD_OUT, FAMILIAR_SHARDS = 4, 16, 64
 SHARDS_PER_STEP = 2
 MAX_PASSES = 60
-LEARNING_RATE, WARM_UP_STEPS = 5e-3, 50
+LEARNING_RATE, WEIGHT_DECAY, WARM_UP_STEPS = 5e-3, 0.02, 50
 # The learning rate falls to zero over this last share of the training.
 COOLING = 0.7
 CHECKS, PATIENCE = 40, 8
@@ -70,8 +69,8 @@ def train_estimator(
         with seeded(rng):
             network = Network(Architecture(model.prior_map.dimensions))
         progress = _resume(journal, network)
+        bank.repair(job := ShardJob(model, detector, event_range[1], seed))
         if not progress.steps:
-            job = ShardJob(model, detector, event_range[1], seed)
             _simulate(job, bank, progress, 60 * minutes * SIMULATION_SHARE, catalogs, scheduler)
         numbers = bank.numbers()
         network.to("cuda" if torch.cuda.is_available() else "cpu")
@@ -161,6 +160,16 @@ def _loss(network: Network, batches: Iterator[tuple[np.ndarray, np.ndarray]]) ->
     return -network.log_density(torch.cat(scores)[None], network.embed(features)).mean()
 
 
+def _optimisers(network: Network) -> list[torch.optim.Optimizer]:
+    """Muon brings these small networks to a given loss several times sooner than Adam does."""
+    matrices = [weights for weights in network.parameters() if weights.ndim == 2]
+    others = [weights for weights in network.parameters() if weights.ndim != 2]
+    return [
+        torch.optim.Muon(matrices, weight_decay=WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(others, weight_decay=WEIGHT_DECAY),
+    ]
+
+
 def _optimise(
     network: Network,
     bank: Bank,
@@ -173,25 +182,23 @@ def _optimise(
     held_out, used = numbers[: _held_out(numbers)], np.array(numbers[_held_out(numbers) :])
     max_steps = MAX_PASSES * len(used) / SHARDS_PER_STEP
     seconds = max(seconds - progress.simulation_seconds, seconds / 2)
-    # Second-order steps: these small networks reach a given loss several times sooner than by Adam.
-    optimiser = SOAP(
-        network.parameters(), betas=(0.95, 0.99), precondition_frequency=20, weight_decay=0.02
-    )
+    optimisers = _optimisers(network)
     first, start = progress.steps, time.monotonic() - progress.seconds
     with progress_bar("Training", 100, "%") as bar:
         while progress.share < progress.end:
             warmth = (progress.steps - first + 1) / WARM_UP_STEPS
             scale = min(warmth, 1, (1 - progress.share / progress.end) / COOLING)
-            optimiser.param_groups[0]["lr"] = LEARNING_RATE * scale
             loss = _loss(
                 network, _batches(bank, rng.choice(used, SHARDS_PER_STEP).tolist(), span, rng)
             )
             if not loss.isfinite():
                 raise FitError("the training diverged; narrow the priors")
-            optimiser.zero_grad()
+            network.zero_grad()
             loss.backward()
             torch.nn.utils.clip_grad_norm_(network.parameters(), 5.0)
-            optimiser.step()
+            for optimiser in optimisers:
+                optimiser.param_groups[0]["lr"] = LEARNING_RATE * scale
+                optimiser.step()
             progress.steps, progress.seconds = progress.steps + 1, time.monotonic() - start
             progress.share = max(progress.steps / max_steps, progress.seconds / seconds)
             if progress.share >= min((len(progress.losses) + 1) / CHECKS, progress.end):

@@ -9,7 +9,7 @@ from scipy.special import ndtri
 from scipy.stats import qmc
 
 from bhpop.catalogs.samples import CACHED_ROWS, Samples
-from bhpop.populations.marginals import marginals, rate_redshift
+from bhpop.populations.marginals import log_total_rate
 from bhpop.populations.model import Model
 from bhpop.simulators.detector import Detector
 from bhpop.simulators.measurement import Observations, posterior_samples
@@ -70,7 +70,7 @@ def draw_arrivals(
     """The first `count` detections, at `rate` at z = 0.2. The last run goes on until then."""
     runs: list[Arrivals] = []
     draws, start = model.complete(values), 0.0
-    log_total = marginals(model.population, draws, rate_redshift(model.limits)).log_total[0]
+    log_total = log_total_rate(model.population, draws)[0]
     for place, (detector, years) in enumerate(plan):
         batch = observe(model, draws, count, detector, rng)
         yearly = rate * np.exp(batch.mergers.log_yearly[0] - log_total)

@@ -15,7 +15,8 @@ from bhpop.populations.model import Model
 from bhpop.populations.numerics import Array
 from bhpop.populations.parts import draw_count
 from bhpop.populations.population import Population, Values
-from bhpop.runtime.compute import in_batches, keep_compilations, kernel, random_generator
+from bhpop.runtime.compilations import keep_compilations
+from bhpop.runtime.compute import in_batches, kernel, random_generator
 from bhpop.runtime.errors import ModelError, require_count
 from bhpop.simulators.cells import unit_interval
 from bhpop.simulators.chain_proposal import ChainProposal

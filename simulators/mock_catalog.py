@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bhpop.catalogs.events import MAX_EVENTS, MAX_SAMPLES, Catalog, Event
-from bhpop.populations.marginals import marginals, rate_redshift
+from bhpop.populations.marginals import log_total_rate
 from bhpop.populations.model import Model
 from bhpop.populations.parts import Draws
 from bhpop.populations.validation import check_model
@@ -83,9 +83,8 @@ def draw_catalog(
     if any(len(column) != 1 for column in draws.values()):
         raise InputError("one catalog takes one value for each parameter")
     check_model(model, draws)
+    log_total = log_total_rate(model.population.resolved(draws), draws)[0]
     surveys = [draw_mergers(model, draws, SURVEY_SIZE, run.detector, rng, stages) for run in plan]
-    redshift = rate_redshift(model.limits)
-    log_total = marginals(model.population.resolved(draws), draws, redshift).log_total[0]
     volumes = np.exp([survey.log_yearly[0] - log_total for survey in surveys])
     volumes *= [run.years for run in plan]
     if rate is None:

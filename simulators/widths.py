@@ -75,7 +75,8 @@ def fit_widths(detector: Detector, events: Catalog, snrs: Mapping[str, float]) -
     snr = np.array([snrs[full_name(event.name)] for event in matched])
     snr = np.repeat(np.maximum(snr * MEDIAN_SNR / np.median(snr), THRESHOLD), REPLICAS)
     rng = np.random.default_rng(0)
-    twins = [event.samples[rng.choice(len(event.samples), REPLICAS)] for event in matched]
+    posteriors = [event.samples.equally_weighted() for event in matched]
+    twins = [samples[rng.choice(len(samples), REPLICAS)] for samples in posteriors]
     mass_1, mass_2, distance = (
         np.concatenate([twin.columns[name] for twin in twins])
         for name in ("mass_1_detector", "mass_2_detector", "luminosity_distance")
@@ -83,9 +84,9 @@ def fit_widths(detector: Detector, events: Catalog, snrs: Mapping[str, float]) -
     log_chirp, ratio = table_coordinates(mass_1, mass_2)[0], mass_2 / mass_1
     signals = Signals(detector.amplitude.from_score(rng.standard_normal(len(snr))), snr)
     scores = ndtri(even_points(SAMPLES, 5).T)[:, None, :]
-    real = np.log([posterior_widths(event.samples) for event in matched])
+    real = np.log([posterior_widths(samples) for samples in posteriors])
     with_spin = np.array(["chi_eff" in event.samples.spins for event in matched])
-    real_spin = np.array([_interval(e.samples.spins.get("chi_eff", [0, 1])) for e in matched])
+    real_spin = np.array([_interval(s.spins.get("chi_eff", [0, 1])) for s in posteriors])
     spin_noise = rng.standard_normal(len(snr))
     names = [name for name in _START if name != "chi_eff" or with_spin.sum() >= MIN_EVENTS]
 
@@ -132,7 +133,7 @@ def fit_widths(detector: Detector, events: Catalog, snrs: Mapping[str, float]) -
     fitted = with_widths(result.x)
     comparison = {
         "events": [event.name for event in matched],
-        "chirp_mass": [median_chirp_mass(event.samples) for event in matched],
+        "chirp_mass": [median_chirp_mass(samples) for samples in posteriors],
         "real": np.exp(real).round(5).tolist(),
         "mock": np.exp(mock_widths(fitted)[0]).round(5).tolist(),
     }

@@ -12,7 +12,8 @@ from bhpop.populations.model import Model
 from bhpop.populations.numerics import Array
 from bhpop.populations.parts import Draws
 from bhpop.populations.validation import check_model, explain_invalid, probe_columns
-from bhpop.runtime.compute import keep_compilations, random_generator, using
+from bhpop.runtime.compilations import keep_compilations
+from bhpop.runtime.compute import random_generator, using
 from bhpop.runtime.errors import ModelError
 from bhpop.studies.goodness_of_fit import draws_against_density
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bhpop.catalogs.events import MAX_SAMPLES, Catalog
+from bhpop.catalogs.events import MAX_SAMPLES, MIN_EVENT_SAMPLES, Catalog
 from bhpop.catalogs.injections import MAX_INJECTIONS, Injections
 from bhpop.likelihood.exact import Evaluator
 from bhpop.likelihood.points import prepare
@@ -87,7 +87,7 @@ def sized_data(
 ) -> MockData:
     """Sizes that are not given come from a pilot, whose own draws are then dropped."""
     if samples is not None:
-        require_count("the number of samples", samples, 10, MAX_SAMPLES_PER_EVENT)
+        require_count("the number of samples", samples, MIN_EVENT_SAMPLES, MAX_SAMPLES_PER_EVENT)
     if injections is not None:
         require_count("the number of injections", injections, 1000, MAX_INJECTIONS)
     if len(mock) > 5 * PREVIEW_EVENTS:

@@ -12,6 +12,7 @@ from astropy.cosmology import FlatLambdaCDM
 
 import bhpop
 from bhpop.catalogs.gwosc_table import read_snrs
+from bhpop.runtime.formats import FORMAT_VERSION
 from bhpop.runtime.output import result_folder
 
 FIXTURES = Path(__file__).parent / "stored"
@@ -155,8 +156,9 @@ def test_data_are_recognised_despite_the_last_digits_of_their_distances(mock):
     assert digest(1) == digest(1 + 2e-7) != digest(1.01)
 
 
-def test_files_of_format_version_1_open():
-    folder = FIXTURES / "1"
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_files_of_every_format_version_open(version):
+    folder = FIXTURES / str(version)
     events = bhpop.read_events(folder / "events.h5")
     injections, fit = bhpop.read_injections(folder / "injections.h5"), bhpop.load_fit(folder)
     assert events.digest() == fit.info["data"]["events_digest"]
@@ -198,7 +200,7 @@ def test_overwriting_needs_asking_and_never_takes_other_files(tmp_path):
 
 
 def test_mock_events_refuse_the_injections_of_another_plan(mock, tmp_path):
-    options = {"n_events": 3, "n_samples": 10, "n_injections": 1000}
+    options = {"n_events": 3, "n_samples": 20, "n_injections": 1000}
     other = bhpop.simulate("truncated", years=2, **options).save(tmp_path / "other", report=False)
     with pytest.raises(bhpop.BhpopError, match=r"for 2 yr, but .* for 0.911"):
         bhpop.Likelihood(mock.model, bhpop.read_events(other), mock.injections)

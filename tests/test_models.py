@@ -10,7 +10,7 @@ import numpyro.distributions as dist
 import pytest
 
 import bhpop
-from bhpop.populations.registry import BUILT_IN
+from bhpop.populations.registry import BUILT_IN, difference, fingerprint
 from bhpop.studies.model_checks import CHECKS, trial_of
 
 EXAMPLES = sorted((Path(__file__).resolve().parents[1] / "examples").glob("*.py"))
@@ -176,3 +176,15 @@ def test_limits_are_applied():
         {}, [30, 61, 30, 30, 9], [20, 20, 7.9, 20, 10], [0.5, 0.5, 0.5, 1.1, 0]
     )
     assert np.isfinite(log_rate[0]).tolist() == [True, False, False, False, False]
+
+
+def test_a_fingerprint_follows_the_physics_and_the_constraint():
+    def changed(factor=lambda q: 1, **options):
+        def masses(mass_1, mass_ratio, alpha):
+            return mass_1**-alpha * factor(mass_ratio)
+
+        return difference(fingerprint(own(plain)), fingerprint(own(masses, **options)))
+
+    assert changed() is None
+    assert "other physics" in changed(lambda q: jnp.where(q > 0.995, 2, 1))
+    assert "other physics" in changed(constraint=lambda alpha: alpha > 1.05)

@@ -12,6 +12,7 @@ import bhpop
 from bhpop.catalogs.events import Catalog
 from bhpop.catalogs.posterior import Posterior
 from bhpop.studies.derived import Derived, growth_record
+from bhpop.studies.rate_grids import rates_on_grids
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 
@@ -164,3 +165,35 @@ def test_a_saved_fit_survives_a_comment_in_its_model_but_not_other_physics(mock,
     path.write_text(text.replace("(1 + redshift) ** kappa", "(1 + 2 * redshift) ** kappa"))
     with pytest.raises(bhpop.BhpopError, match="no longer gives the spectra"):
         bhpop.load_fit(folder, path)
+
+
+@pytest.mark.parametrize("name", ["evolving-truncated", "evolving-progenitor"])
+def test_popsummary_grids_pair_with_samples_and_hold_rates_at_redshift_zero(name):
+    model = bhpop.model(name)
+    values = model.draw_prior(12)
+    draws, grids = rates_on_grids(model, Posterior(values | {"rate": np.arange(10.0, 22)}))
+    for key in ("mass_1", "mass_ratio"):
+        area = np.trapezoid(grids[key].rates, grids[key].positions)
+        assert area == pytest.approx(draws["rate"], rel=1e-3)
+    assert grids["redshift"].rates[:, 0] == pytest.approx(draws["rate"])
+    # A plain sum over both masses, at three redshifts.
+    edges, z = np.geomspace(2, 100, 301), grids["redshift"].positions[20]
+    masses, widths = np.sqrt(edges[1:] * edges[:-1]), np.diff(edges)
+    rates = np.exp(model.log_rate(values, masses[:, None], masses, np.c_[[0, 0.2, z]][..., None]))
+    totals = (rates.reshape(12, 3, 300, 300) * (1 - np.eye(300) / 2)) @ widths @ widths
+    scaled = totals * (np.arange(10.0, 22) / totals[:, 1])[:, None]
+    assert draws["rate"] == pytest.approx(scaled[:, 0], rel=0.01)
+    assert grids["redshift"].rates[:, 20] == pytest.approx(scaled[:, 2], rel=0.01)
+
+
+def test_the_lvks_reader_opens_a_popsummary_file(fit, tmp_path):
+    reader = pytest.importorskip("popsummary").PopulationResult
+    result = reader(str(fit.save(tmp_path / "fit", report=False) / "popsummary.h5"))
+    rate, kappa, quoted = result.get_hyperparameter_samples(
+        hyperparameters=["rate", "kappa", "rate_at_z0-2"]
+    ).T
+    assert quoted == pytest.approx(fit.posterior["rate"])
+    assert rate * 1.2**kappa == pytest.approx(quoted, rel=1e-4)
+    for key in ("mass_1", "mass_ratio"):
+        positions, rates = result.get_rates_on_grids(key)
+        assert np.trapezoid(rates, positions[0]) == pytest.approx(rate, rel=0.01)

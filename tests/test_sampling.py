@@ -132,7 +132,7 @@ def test_monte_carlo_error_fails_a_fit_and_the_cut_reports_what_it_removed(two_s
 
 
 def test_few_samples_fail_a_fit_too(mock):
-    thin = Catalog([replace(event, samples=event.samples[:4]) for event in mock.events])
+    thin = Catalog([replace(event, samples=event.samples[:20]) for event in mock.events])
     with pytest.raises(MonteCarloError, match="fewest effective samples"):
         bhpop.fit("truncated", thin, mock.injections)
 

@@ -84,7 +84,7 @@ def test_the_size_for_a_power_is_interpolated_and_never_extrapolated():
 def test_events_arrive_at_the_rate_that_simulate_expects():
     model, plan = bhpop.model("truncated", max_redshift=1.9), make_plan(["o3:2", "o4"])
     mock = bhpop.simulate(
-        model, detector=["o3:2", "o4"], n_events=3, n_samples=10, n_injections=1000
+        model, detector=["o3:2", "o4"], n_events=3, n_samples=20, n_injections=1000
     )
     yearly = [60 * run["sensitive_volume_time"] / run["years"] for run in mock.info["runs"]]
     first, last = draw_arrivals(model, {}, 60, plan, 2000, np.random.default_rng(0))
