@@ -258,11 +258,11 @@ def _parameter(name: str, given: Any) -> Parameter:
 
 
 def _check_domain(name: str, column: np.ndarray, domain: tuple[float, float]) -> None:
-    bad = ~(
-        (np.abs(column) < np.finfo(np.float32).max) & (column >= domain[0]) & (column <= domain[1])
-    )
+    # Single precision holds nothing larger.
+    low, high = np.clip(domain, -1e38, 1e38)
+    bad = ~((column >= low) & (column <= high))
     if bad.any():
         raise InputError(
-            f"{name} = {column[bad][0]:g} has no meaning; it must be of ordinary size, from "
-            f"{domain[0]:g} to {domain[1]:g}"
+            f"{name} = {column[bad][0]:g} has no meaning; it must be a finite number from "
+            f"{low:g} to {high:g}"
         )
