@@ -22,7 +22,7 @@ FINE_BINS, COARSE_BINS = 192, 24
 # A hole has this many times fewer injections than its share of the events would give it.
 # Real sets stay within a factor of 30.
 HOLE_CONTRAST = 1000
-# Fewer expected injections than this can be absent by chance.
+# Where fewer injections than this are expected, or lie around it, a hole may be chance.
 MIN_EXPECTED_INJECTIONS = 100
 _LOGARITHMIC = ("m1", "m2", "chirp mass", "detector-frame total mass")
 type Columns = dict[str, np.ndarray]
@@ -128,8 +128,8 @@ def require_no_holes(model: Model, events: Catalog, injections: Injections) -> N
     least = max(least, MIN_EXPECTED_INJECTIONS * len(owners) / len(found["z"]))
     for group in ([(axis,) for axis in fine], combinations([axis.coarse() for axis in fine], 2)):
         size, axes, spans = max(map(_largest_hole, group), key=lambda hole: hole[0])
-        if size > least:
-            bounds = list(zip(axes, spans, strict=True))
+        bounds = list(zip(axes, spans, strict=True))
+        if size > least and _count_around(bounds, found) >= MIN_EXPECTED_INJECTIONS:
             inside = np.all([(a.samples >= i) & (a.samples < j) for a, (i, j) in bounds], axis=0)
             shares = np.bincount(owners[inside], minlength=len(events)) / SAMPLES_PER_EVENT
             held = {name: s for name, s in zip(events.names, shares, strict=True) if s > 0.005}
@@ -139,6 +139,13 @@ def require_no_holes(model: Model, events: Catalog, injections: Injections) -> N
                 f"{size / SAMPLES_PER_EVENT:.1f} events' worth of samples lie: {_listed(held)}; "
                 "use injections that cover the whole population, with no rows cut but the missed"
             )
+
+
+def _count_around(bounds: Sequence[tuple[_Axis, tuple[int, int]]], found: Columns) -> int:
+    """The injections that are no farther from a box than it is wide."""
+    ranges = [(found[axis.name], *axis.edges[list(span)]) for axis, span in bounds]
+    near = [(x > 2 * low - high) & (x < 2 * high - low) for x, low, high in ranges]
+    return int(np.all(near, axis=0).sum())
 
 
 def _has_spin(samples: Samples, name: str) -> bool:

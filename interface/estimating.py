@@ -19,7 +19,6 @@ from bhpop.runtime.errors import InputError
 from bhpop.runtime.runner import Scheduler
 from bhpop.sbi_runs.estimator import SHIPPED_FOLDER, Estimator
 from bhpop.sbi_runs.summaries import summarise_events
-from bhpop.sbi_runs.training import train_estimator
 from bhpop.simulators.detector import Detector, find_detector
 from bhpop.studies.derived import growth_record
 from bhpop.studies.prior_limits import prior_limited
@@ -69,6 +68,9 @@ def train(
         work_folder: Keep simulations and checkpoints here, and resume from them.
         scheduler: A Dask cluster, or the address of its scheduler, to simulate on.
     """
+    # Its optimiser takes a second to import, which inference need not wait for.
+    from bhpop.sbi_runs.training import train_estimator
+
     chosen, span = (registry.model(model), find_detector(detector)), (min_events, max_events)
     trained = train_estimator(*chosen, span, minutes, catalogs, seed, work_folder, scheduler)
     info = {"model": registry.describe(trained.model), "detector": trained.detector.name}

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from pytorch_optimizer import SOAP
 
 from bhpop.catalogs.events import MAX_EVENTS
 from bhpop.populations import registry
@@ -30,7 +31,7 @@ MAX_BANK_BYTES = 4e9
 MIN_SHARDS, MAX_HELD_OUT, FAMILIAR_SHARDS = 4, 16, 64
 SHARDS_PER_STEP = 2
 MAX_PASSES = 60
-LEARNING_RATE, WEIGHT_DECAY, WARM_UP_STEPS = 5e-3, 0.02, 50
+LEARNING_RATE, WARM_UP_STEPS = 5e-3, 50
 # The learning rate falls to zero over this last share of the training.
 COOLING = 0.7
 CHECKS, PATIENCE = 40, 8
@@ -160,16 +161,6 @@ def _loss(network: Network, batches: Iterator[tuple[np.ndarray, np.ndarray]]) ->
     return -network.log_density(torch.cat(scores)[None], network.embed(features)).mean()
 
 
-def _optimisers(network: Network) -> list[torch.optim.Optimizer]:
-    """Muon brings these small networks to a given loss several times sooner than Adam does."""
-    matrices = [weights for weights in network.parameters() if weights.ndim == 2]
-    others = [weights for weights in network.parameters() if weights.ndim != 2]
-    return [
-        torch.optim.Muon(matrices, weight_decay=WEIGHT_DECAY, adjust_lr_fn="match_rms_adamw"),
-        torch.optim.AdamW(others, weight_decay=WEIGHT_DECAY),
-    ]
-
-
 def _optimise(
     network: Network,
     bank: Bank,
@@ -182,23 +173,26 @@ def _optimise(
     held_out, used = numbers[: _held_out(numbers)], np.array(numbers[_held_out(numbers) :])
     max_steps = MAX_PASSES * len(used) / SHARDS_PER_STEP
     seconds = max(seconds - progress.simulation_seconds, seconds / 2)
-    optimisers = _optimisers(network)
+    # Second-order steps: these small networks reach a given loss several times sooner than by Adam.
+    # torch's Muon does too, but only on processors with bfloat16 arithmetic.
+    optimiser = SOAP(
+        network.parameters(), betas=(0.95, 0.99), precondition_frequency=20, weight_decay=0.02
+    )
     first, start = progress.steps, time.monotonic() - progress.seconds
     with progress_bar("Training", 100, "%") as bar:
         while progress.share < progress.end:
             warmth = (progress.steps - first + 1) / WARM_UP_STEPS
             scale = min(warmth, 1, (1 - progress.share / progress.end) / COOLING)
+            optimiser.param_groups[0]["lr"] = LEARNING_RATE * scale
             loss = _loss(
                 network, _batches(bank, rng.choice(used, SHARDS_PER_STEP).tolist(), span, rng)
             )
             if not loss.isfinite():
                 raise FitError("the training diverged; narrow the priors")
-            network.zero_grad()
+            optimiser.zero_grad()
             loss.backward()
             torch.nn.utils.clip_grad_norm_(network.parameters(), 5.0)
-            for optimiser in optimisers:
-                optimiser.param_groups[0]["lr"] = LEARNING_RATE * scale
-                optimiser.step()
+            optimiser.step()
             progress.steps, progress.seconds = progress.steps + 1, time.monotonic() - start
             progress.share = max(progress.steps / max_steps, progress.seconds / seconds)
             if progress.share >= min((len(progress.losses) + 1) / CHECKS, progress.end):

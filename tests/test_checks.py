@@ -96,9 +96,7 @@ def test_popsummary_and_pandas_open_a_saved_fit(fit, tmp_path):
     kappa = result.get_hyperparameter_samples(hyperparameters=["kappa"]).ravel()
     assert kappa == pytest.approx(fit.posterior["kappa"])
     assert list(result.get_metadata("events")) == [e["name"] for e in fit.info["data"]["events"]]
-    (z,), (rates,) = result.get_rates_on_grids(
-        "redshift", hyper_sample_idx=[len(kappa) - 1], use_hyperparameter_sample_idx_map=True
-    )
+    (z,), (rates,) = result.get_rates_on_grids("redshift", hyper_sample_idx=[len(kappa) - 1])
     assert rates == pytest.approx(
         fit.posterior["rate"][-1] * ((1 + z) / 1.2) ** kappa[-1], rel=1e-3
     )

@@ -173,6 +173,7 @@ def test_a_log_gets_the_time_left_unless_quiet(shown, monkeypatch, capsys):
     assert bool(re.search(r"1/2 \[\d+:\d+<\d+:\d+", capsys.readouterr().err)) == shown
 
 
+@pytest.mark.validate
 def test_calibrate_writes_a_detector_that_simulate_uses(data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tables = f"{data}/formats/GWTC-2.csv {data}/formats/GWTC-3-confident.csv"

@@ -72,6 +72,7 @@ def files(mock):
         n: c[::20] if np.ndim(c) else c
         for n, c in layouts.found_injections(mock.injections).items()
     }
+    found["analysis_time"] = 1.3  # that of no release, since one set stands for them all
     records = {6513631: {}, 8177023: {}}
     for name in EVENT_LISTS["gwtc3"]:
         record, title = (6513631, "2p1") if name < "GW1911" else (8177023, "3p0")

@@ -104,6 +104,7 @@ def test_the_o3_injections_have_their_published_draw_density(data):
         "\ufeffMy track\r\n\r\nRemnant Mass;Z;Progenitor Mass\r\n9;a;10\r\n;;\r\n30.5;b;50\r\n",
         "# progenitor_mass remnant_mass\n  10   9\n\t50\t3.05E1",
         '"progenitor_mass", "remnant_mass",\n50, 30.5,\n10, 9,\n',
+        "# M_BH,M_CO\n9,10\n30.5,50",
         "# M_I M_BH\n10\t9\n50\t30.5\n",
     ],
 )
@@ -123,7 +124,6 @@ def test_tables_read_the_same_however_they_were_saved(text, tmp_path):
         ("10 9\n10 8\n50 30", "appears twice"),
         ("10 9\n50 nan", "not a number"),
         ("10,9\n#VALUE!,20\n50,30", "line 2: progenitor_mass is '#VALUE!'"),
-        ("# M_BH,M_CO\n9,10\n30,50", "order is unclear"),
     ],
 )
 def test_ambiguous_tables_are_refused(text, message, tmp_path):

@@ -39,7 +39,7 @@ def keeping(injections, rule):
     [
         (lambda m1, m2, z: m2 / m1 > 0.5, r"q < 0\.(49|5)"),
         (lambda m1, m2, z: (m1 < 50) | (m1 > 90), r"(49|50)\S* < m1 < (89|90)"),
-        (lambda m1, m2, z: z < 0.6, r"z > 0\.(59|6)"),
+        (lambda m1, m2, z: abs(z - 0.4) > 0.1, r"0\.(29|3)\S* < z < 0\.(49|5)"),
         (lambda m1, m2, z: abs(chirp_mass(m1, m2) - 27) > 3, r"2[34]\S* < chirp mass < (29|30)"),
         (lambda m1, m2, z: (m1 < 40) | (z > 0.5), r"m1 > .* and z < "),
     ],
@@ -47,6 +47,13 @@ def keeping(injections, rule):
 def test_a_hole_in_the_injections_is_named_with_its_events(rule, region, gwtc3):
     with pytest.raises(bhpop.BhpopError, match=rf"no found injections.* at {region}.*GW\d+_"):
         bhpop.Likelihood(PEAK, gwtc3[0], keeping(gwtc3[1], rule))
+
+
+def test_injections_that_stop_short_in_redshift_are_refused(gwtc3):
+    with pytest.raises(
+        bhpop.BhpopError, match=r"GW190805.* z ≤ 0.6\).*injections that reach as far"
+    ):
+        bhpop.Likelihood(PEAK, gwtc3[0], keeping(gwtc3[1], lambda m1, m2, z: z < 0.6))
 
 
 def test_injections_of_other_runs_are_refused(o3, gwtc3, real):

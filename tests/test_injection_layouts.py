@@ -97,7 +97,7 @@ def test_events_that_the_injections_do_not_cover_are_refused(mock, found, tmp_pa
         tmp_path / "saved", report=False
     )
     for again in (injections, bhpop.read_injections(folder / "injections.h5")):
-        with pytest.raises(bhpop.BhpopError, match=r"is from O3b, but .* covers only O3a"):
+        with pytest.raises(bhpop.BhpopError, match=r"covers O3a, but .* is from O3b"):
             bhpop.Likelihood(mock.model, catalog("GW191103_012549"), again)
         with pytest.raises(bhpop.BhpopError, match="one threshold for both"):
             bhpop.Likelihood(mock.model, catalog("GW190412", max_far="2"), again)

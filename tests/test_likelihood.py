@@ -160,13 +160,13 @@ def peak_points(spins):
 
 
 # gwpopulation's default normalisation grid, 1000 × 500, is itself off by up to 0.09 in ln L.
-QUICK_GRID, FINE_GRID = (2000, 1000), (4000, 2000)
+GRID = (4000, 2000)
 
 
-def assert_agreement(likelihood, values, peer, grid=FINE_GRID, **request):
+def assert_agreement(likelihood, values, peer, **request):
     ours = likelihood.evaluate(values)
     points = [{name: column[row] for name, column in values.items()} for row in range(12)]
-    theirs = peer(points=points, grid=grid, **request)
+    theirs = peer(points=points, grid=GRID, **request)
     errors = ours.log_likelihood - theirs["log_likelihood"]
     volume = np.exp(ours.log_detections) / theirs["sensitive_volume"]
     variance = ours.variance / theirs["variance"]
@@ -176,12 +176,9 @@ def assert_agreement(likelihood, values, peer, grid=FINE_GRID, **request):
     assert volume == pytest.approx(1, rel=0.02)
 
 
-@pytest.mark.parametrize(
-    ("spins", "grid"),
-    [(True, QUICK_GRID)]
-    + [pytest.param(spins, FINE_GRID, marks=pytest.mark.validate) for spins in (False, True)],
-)
-def test_power_law_peak_matches_gwpopulation_on_the_real_events(spins, grid, real, data, peer):
+@pytest.mark.validate
+@pytest.mark.parametrize("spins", [False, True])
+def test_power_law_peak_matches_gwpopulation_on_the_real_events(spins, real, data, peer):
     model = bhpop.model("power-law-peak", spin="gaussian-chi-eff" if spins else None)
     folder = data / "gwtc3"
     files = {
@@ -189,7 +186,7 @@ def test_power_law_peak_matches_gwpopulation_on_the_real_events(spins, grid, rea
         "injections": folder / "injections_o1o2o3.h5",
     }
     likelihood = bhpop.Likelihood(model, *real("power-law-peak"))
-    assert_agreement(likelihood, peak_points(spins), peer, grid, spins=spins, **files)
+    assert_agreement(likelihood, peak_points(spins), peer, spins=spins, **files)
 
 
 @pytest.mark.validate

@@ -142,7 +142,9 @@ def test_a_mistake_in_a_chain_is_named(options, message):
 def test_a_chain_may_share_a_parameter_on_purpose_and_names_its_measure_of_growth():
     model = bhpop.progenitor_model(
         "mine",
-        remnant=lambda progenitor_mass, redshift, z_peak, m_tr: m_tr * redshift / z_peak,
+        remnant=lambda progenitor_mass, redshift, z_peak, m_tr: progenitor_mass.clip(
+            max=m_tr + redshift / z_peak
+        ),
         parameters={"m_tr": "Uniform(30, 40)", "beta": 0},
     )
     assert "z_peak" in model.free_parameters

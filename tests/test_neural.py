@@ -256,6 +256,7 @@ def test_a_crosscheck_passes_a_right_likelihood_and_fails_a_wrong_one(trained, t
     )
 
 
+@pytest.mark.validate
 def test_the_demonstration_reports_both_routes(tmp_path):
     folder = bhpop.demo(catalogs=512).save(tmp_path / "demo")
     summary = json.loads((folder / "summary.json").read_text())

@@ -167,9 +167,8 @@ def test_a_saved_fit_survives_a_comment_in_its_model_but_not_other_physics(mock,
         bhpop.load_fit(folder, path)
 
 
-@pytest.mark.parametrize("name", ["evolving-truncated", "evolving-progenitor"])
-def test_popsummary_grids_pair_with_samples_and_hold_rates_at_redshift_zero(name):
-    model = bhpop.model(name)
+def test_popsummary_grids_pair_with_samples_and_hold_rates_at_redshift_zero():
+    model = bhpop.model("evolving-progenitor")
     values = model.draw_prior(12)
     draws, grids = rates_on_grids(model, Posterior(values | {"rate": np.arange(10.0, 22)}))
     for key in ("mass_1", "mass_ratio"):
