@@ -1,6 +1,7 @@
 """Telling one stellar track from several, such as one for each metallicity, and choosing one."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
@@ -27,6 +28,7 @@ def chosen_rows(grid: Grid, where: Mapping[Column, Any]) -> Table:
     for column, wanted in where.items():
         name = grid.find(column)
         labels = list(map(_label, table.columns[name]))
+        _refuse_damaged_labels(table, name, labels)
         accepted = [_label(str(value)) for value in np.ravel(np.array(wanted, object))]
         if not accepted or not set(accepted) <= set(labels):
             raise InputError(
@@ -37,6 +39,17 @@ def chosen_rows(grid: Grid, where: Mapping[Column, Any]) -> Table:
         columns = {n: [cells[row] for row in rows] for n, cells in table.columns.items()}
         table = replace(table, lines=[table.lines[row] for row in rows], columns=columns)
     return table
+
+
+def _refuse_damaged_labels(table: Table, name: str, labels: list[float | str]) -> None:
+    """Among numbers, a blank or a lone word would drop its row from its track unnoticed."""
+    words = Counter(label for label in labels if isinstance(label, str))
+    if 2 * words.total() < len(labels):
+        for line, cell, label in zip(table.lines, table.columns[name], labels, strict=True):
+            if not cell or words.get(str(label)) == 1:
+                raise InputError(
+                    f"{table.path}, line {line}: {name} is {cell!r}; give the row its track's value"
+                )
 
 
 def refuse_labelled_tracks(

@@ -90,6 +90,8 @@ def test_columns_are_recognised_or_go_by_name_or_number(text, columns, saved):
         ("20,5\t5,5\n40,5\t15,5", {}, "decimal point"),
         ("Mzams,Mrem\n4e31,1e31\n8e31,3e31", {}, "solar masses"),
         ("Z,Mzams,Mrem\n1,20,5\n1,40,15", {"where": {"Z": 2}}, "no row has Z = 2; choose from 1"),
+        ("Z,Mzams,Mrem\n1,20,5\n,30,6\n1,40,15", {"where": {"Z": 1}}, "line 3: Z is ''"),
+        ("Z,Mzams,Mrem\n1,20,5\nn/a,30,6\n1,40,15", {"where": {"Z": 1}}, "line 3: Z is 'n/a'"),
         ("Mzams,Mrem\n20,5\n40,15", {"where": "Z=1"}, "must be a dict"),
         ("\n".join(f"{m} {m / 2} 14" for m in range(9, 40)), {"columns": (1, 2)}, "type codes"),
     ],
