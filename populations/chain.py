@@ -36,6 +36,7 @@ LIGHTEST_IN_GAP = 50.0
 
 
 def log_taper(mass: Array) -> Array:
+    """ln of the factor that turns black holes on above 5 M☉; `mass` is in solar masses."""
     return log_planck_taper(mass, TAPER_START, TAPER_WIDTH)
 
 
@@ -72,6 +73,7 @@ class RemnantChain(Part):
 
     @property
     def evolves(self) -> bool:
+        """Whether the mass function depends on redshift."""
         return "redshift" in self.progenitors.inputs + self.remnant.inputs
 
     @property
@@ -86,6 +88,7 @@ class RemnantChain(Part):
 
     @property
     def log_progenitor_range(self) -> tuple[float, float]:
+        """ln(mass / M☉) of the lightest and the heaviest progenitor."""
         return math.log(self.progenitor_range[0]), math.log(self.progenitor_range[1])
 
     def log_progenitors(self, log_progenitor: Array, scope: Scope) -> Array:

@@ -48,6 +48,7 @@ def evolving_pair_instability_remnant(
 
 
 def transition_mass_stays_positive(m_tr: Array, m_tr_dot: Array, limits: Limits) -> Array:
+    """Whether G eq. 10 stays above 0 M☉ out to the redshift limit."""
     return transition_mass(limits.max_redshift, m_tr, m_tr_dot) > 0
 
 

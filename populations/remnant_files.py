@@ -39,6 +39,7 @@ class Grid:
 
     @property
     def names(self) -> list[str]:
+        """The columns, in the file's order."""
         return list(self.table.columns)
 
     def find(self, column: Column) -> str:

@@ -86,6 +86,7 @@ class RemnantTable:
         self.progenitor_range = (float(self.progenitors[0]), float(self.progenitors[-1]))
 
     def __call__(self, progenitor_mass: Array) -> Array:
+        """The remnant mass, or 0 for none. Both masses are in solar masses."""
         xp = namespace(progenitor_mass)
         mass = xp.asarray(progenitor_mass)
         # A copy, because JAX remembers an array at the precision that it first saw it in.
@@ -120,6 +121,8 @@ def _check_masses(place: str, progenitors: np.ndarray, remnants: np.ndarray) -> 
         )
     if len(np.unique(progenitors)) < 2:
         raise InputError(f"{place}: needs two or more rows, with different progenitor masses")
+    if not remnants.any():
+        raise InputError(f"{place}: every remnant mass is 0; choose another track or column")
     if len(remnants) > 20 and np.isin(remnants, REMNANT_TYPES).all():
         raise InputError(
             f"{place}: the remnant's column holds type codes, not masses; columns are numbered "

@@ -29,6 +29,8 @@ MARGIN = 1.15
 
 @dataclass
 class ChainProposal:
+    """An envelope over the mergers that `selection` keeps, at one set of parameter `values`."""
+
     population: Population
     cosmology: Cosmology
     stages: Stages

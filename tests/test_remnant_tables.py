@@ -85,6 +85,7 @@ def test_columns_are_recognised_or_go_by_name_or_number(text, columns, saved):
         ("Mzams,Mrem\n20,5\n40,15", {"columns": "Mrem"}, "must be two names"),
         ("Mzams,Mrem,Mrem\n20,5,6\n40,15,16", {"columns": (0, "Mrem")}, "Mrem appears twice"),
         ("Mzams,Mrem\n20,-1\n40,15", {}, "0 for no remnant"),
+        ("Mzams,Mrem\n140,0\n150,0", {}, "every remnant mass is 0"),
         ("Mzams,Mrem\n20,\n30,9\n40,15", {}, "line 2: Mrem is ''"),
         ("n/a,5\n30,9\n40,15", {}, "line 1: progenitor_mass is 'n/a'"),
         ("20,5\t5,5\n40,5\t15,5", {}, "decimal point"),
@@ -265,10 +266,10 @@ def test_the_shared_cases_give_their_right_values(data):
     assert at(case("column-numbers", (0, 1), file="remnants.dat"), 40) == [36.94]
     assert case("repeats", ("MCO", "Mrem"), file="rounded.csv")(20.0) == pytest.approx(23, abs=0.05)
     assert at(case("repeats", ("massc_co", "mass_bh"), file="plateau.csv"), 20, 38) == [24, 40.5]
-    log_rate = bhpop.progenitor_model("t", remnant=case("above-gap")).log_rate(
-        {}, [60, 30], 20, 0.2
-    )
-    assert log_rate[0, 0] - log_rate[0, 1] == pytest.approx(-3.55, abs=0.01)
+    for file in ("remnants.csv", "below-gap-only.csv"):
+        model = bhpop.progenitor_model("t", remnant=case("above-gap", file=file))
+        at_60, at_30 = model.log_rate({}, [60, 30], 20, 0.2)[0]
+        assert at_60 - at_30 == pytest.approx(-3.55, abs=0.01)
 
 
 def assert_passes_through(table, masses, remnants):
@@ -292,13 +293,12 @@ def test_every_published_table_loads(data):
     path, columns = folder / "farmer2019/datafile1.txt", ("m-int", "m-bh")
     with pytest.raises(bhpop.BhpopError, match=r"parameter \(Z, winds, .* value \(1e-5, "):
         RemnantTable(path, columns)
-    for study, value, heaviest in [
-        ("Z", 1e-5, 46.41),
-        ("Z", 3e-3, 42.74),
-        ("Rate", "c12a-1", 55.97),
-    ]:
+    rows = np.loadtxt(path, str, skiprows=43)
+    # Every star of one study is destroyed, so it is no remnant map.
+    for study, value in set(map(tuple, rows[:, :2])) - {("network", "128")}:
+        track = rows[(rows[:, 0] == study) & (rows[:, 1] == value)][:, [2, 5]].astype(float)
         table = RemnantTable(path, columns, where={"parameter": study, "value": value})
-        assert table.remnants.max() == heaviest
+        assert_passes_through(table, *track.T)
 
 
 CODES = {
@@ -346,6 +346,31 @@ def test_the_built_in_models_reach_300_solar_masses(name):
     chances = [draws_against_density(model, values, 1_000_000, rng) for values in points]
     print(name, "rms error of the density", np.round(errors, 4), "p-values:", np.round(chances, 3))
     assert min(chances) > FALSE_ALARM / len(chances)
+
+
+@pytest.mark.validate
+@pytest.mark.parametrize("tabulated", [False, True])
+def test_models_that_reach_300_solar_masses_fit_and_simulate(tabulated, data):
+    table = RemnantTable(data / "stellar/ssptools/SEVN_rapid/IFMR_FEH-1.00.dat", (0, 1))
+    chosen = bhpop.progenitor_model("SEVN", remnant=table) if tabulated else "progenitor"
+    model = bhpop.model(chosen, max_mass=300)
+    events = bhpop.read_events(data / "gwtc3/o3")
+    with pytest.raises(bhpop.BhpopError, match="beyond the injections"):
+        bhpop.fit(model, events, bhpop.read_injections(data / "gwtc3/injections_o3.h5"))
+    events = bhpop.read_events(data / folder for folder in ("gwtc3/o1o2", "gwtc3/o3", "gwtc4/o4a"))
+    fit = bhpop.fit(model, events, bhpop.read_injections(data / "gwtc4/injections.h5"))
+    truth = {name: float(np.median(fit.posterior[name])) for name in model.free_parameters}
+    if tabulated:
+        assert_density_is_the_direct_sum(model, table, 52.12, truth)
+    chance = draws_against_density(model, truth, 1_000_000, np.random.default_rng(0))
+    mock = bhpop.simulate(model, truth, n_events=60)
+    refit = bhpop.fit(model, mock.events, mock.injections)
+    pulls = [(refit.posterior[n].mean() - v) / refit.posterior[n].std() for n, v in truth.items()]
+    print(
+        f"{model.name}: {fit.info['ess']:.0f} effective draws, p-value {chance:.3f}, largest "
+        f"error in the mock catalog {max(map(abs, pulls)):.1f} standard deviations"
+    )
+    assert chance > FALSE_ALARM and max(map(abs, pulls)) < 4
 
 
 def test_the_example_keeps_its_straight_lines():
