@@ -359,10 +359,12 @@ def test_models_that_reach_300_solar_masses_fit_and_simulate(tabulated, data):
         bhpop.fit(model, events, bhpop.read_injections(data / "gwtc3/injections_o3.h5"))
     events = bhpop.read_events(data / folder for folder in ("gwtc3/o1o2", "gwtc3/o3", "gwtc4/o4a"))
     fit = bhpop.fit(model, events, bhpop.read_injections(data / "gwtc4/injections.h5"))
-    truth = {name: float(np.median(fit.posterior[name])) for name in model.free_parameters}
+    medians = {name: float(np.median(fit.posterior[name])) for name in model.free_parameters}
     if tabulated:
-        assert_density_is_the_direct_sum(model, table, 52.12, truth)
-    chance = draws_against_density(model, truth, 1_000_000, np.random.default_rng(0))
+        assert_density_is_the_direct_sum(model, table, 52.12, medians)
+    chance = draws_against_density(model, medians, 1_000_000, np.random.default_rng(0))
+    # Not the medians: some lie far in a prior's tail, from where any fit is pulled inwards.
+    truth = {name: float(model.complete({})[name][0]) for name in model.free_parameters}
     mock = bhpop.simulate(model, truth, n_events=60)
     refit = bhpop.fit(model, mock.events, mock.injections)
     pulls = [(refit.posterior[n].mean() - v) / refit.posterior[n].std() for n, v in truth.items()]
