@@ -327,8 +327,8 @@ def test_a_table_of_each_code_fits_the_real_events_and_matches_its_draws(code, d
     chances = [draws_against_density(model, values, 1_000_000, rng) for values in points]
     print(
         f"{code}: {fit.info['ess']:.0f} effective draws, ln Z {fit.info['log_evidence']:.1f}, "
-        f"sigma {medians['sigma']:.2f}; at the medians and with sigma = 0.05, rms error of the density "
-        f"{np.round(errors, 4)} and p-values {np.round(chances, 3)}"
+        f"sigma {medians['sigma']:.2f}; at the medians and with sigma = 0.05, rms error "
+        f"of the density {np.round(errors, 4)} and p-values {np.round(chances, 3)}"
     )
     assert min(chances) > FALSE_ALARM / len(chances)
 
