@@ -132,7 +132,7 @@ def require_no_holes(model: Model, events: Catalog, injections: Injections) -> N
         if size > least and _count_around(bounds, found) >= MIN_EXPECTED_INJECTIONS:
             inside = np.all([(a.samples >= i) & (a.samples < j) for a, (i, j) in bounds], axis=0)
             shares = np.bincount(owners[inside], minlength=len(events)) / SAMPLES_PER_EVENT
-            held = {name: s for name, s in zip(events.names, shares, strict=True) if s > 0.005}
+            held = {n: s for n, s in zip(events.names, shares.tolist(), strict=True) if s > 0.005}
             raise InputError(
                 f"{injections.place}: has no found injections, or next to none, at "
                 f"{' and '.join(_range(axis, *span) for axis, span in bounds)}, where "
@@ -186,7 +186,7 @@ def _largest_hole(axes: Sequence[_Axis]) -> tuple[int, Sequence[_Axis], list[tup
 
     def in_each_box(bins: Iterator[np.ndarray]) -> np.ndarray:
         cells = np.ravel_multi_index(tuple(bins), shape)
-        counts = np.bincount(cells, minlength=math.prod(shape)).reshape(shape)
+        counts: np.ndarray = np.bincount(cells, minlength=math.prod(shape)).reshape(shape)
         for place, (starts, stops) in enumerate(spans):
             below = np.cumulative_sum(counts, axis=place, dtype=np.float32, include_initial=True)
             counts = below.take(stops, place) - below.take(starts, place)
@@ -200,7 +200,7 @@ def _largest_hole(axes: Sequence[_Axis]) -> tuple[int, Sequence[_Axis], list[tup
     return (
         size,
         axes,
-        [(starts[i], stops[i]) for i, (starts, stops) in zip(best, spans, strict=True)],
+        [(int(starts[i]), int(stops[i])) for i, (starts, stops) in zip(best, spans, strict=True)],
     )
 
 
