@@ -19,7 +19,8 @@ def relative_weights(log_weights: np.ndarray) -> np.ndarray:
 def capped(weights: np.ndarray, count: int) -> np.ndarray:
     """Level the `count` largest weights, so that a few draws cannot dominate a fit."""
     positive = np.sort(weights[weights > 0])
-    return np.asarray(np.minimum(weights, positive[-min(count, len(positive))]))
+    level = float(positive[-min(count, len(positive))])
+    return weights.clip(max=level)
 
 
 def weighted_quantiles(column: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> np.ndarray:

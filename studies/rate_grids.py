@@ -83,4 +83,5 @@ def _growth(model: Model, values: Draws, local: Marginals, redshifts: np.ndarray
         totals = [local, *(marginals(population, values, z) for z in nodes[1:])]
         rest = np.column_stack([total.log_total for total in totals]) - log_law(nodes)
         log_growth += CubicSpline(steps, rest, axis=1)(np.log1p(redshifts))
-    return np.asarray(np.exp(log_growth - log_growth[:, :1]))
+    growth: np.ndarray = np.exp(log_growth - log_growth[:, :1])
+    return growth
