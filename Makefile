@@ -75,4 +75,4 @@ detectors: install
 	$(CALIBRATE) --like runs/detectors/o3 --noise $(DATA)/noise/AplusDesign.txt \
 		--out runs/detectors/o5
 	for name in o3 gwtc2 o4 o5; do \
-		cp runs/detectors/$$name/detector.json simulators/detectors/$$name.json; done
+		cp runs/detectors/$$name/detector.json simulators/detector/built_in/$$name.json; done

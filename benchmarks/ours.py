@@ -7,26 +7,24 @@ import numpy as np
 from timing import median_seconds, serve
 
 import bhpop
-from bhpop.cli import main
-from bhpop.commands import SAVING
+from bhpop import cli
 
 BATCH = 256
 
 
 def command(arguments):
     """Run a command, and time the public function within it: imports and reading, not saving."""
-    reply = {}
-    if arguments[0] in SAVING:
-        kind, call = SAVING[arguments[0]]
+    reply, call = {}, cli.call
 
-        def timed(options):
-            start = time.perf_counter()
-            result = call(options)
+    def timed(name, given):
+        start = time.perf_counter()
+        result = call(name, given)
+        if name == arguments[0]:
             reply["call"] = time.perf_counter() - start
-            return result
+        return result
 
-        SAVING[arguments[0]] = kind, timed
-    if status := main([str(argument) for argument in arguments]):
+    cli.call = timed
+    if status := cli.main([str(argument) for argument in arguments]):
         raise SystemExit(status)
     return reply
 
@@ -38,11 +36,11 @@ def read(request):
 def values(request):
     """Seconds for one ln L in a batch, with the points and bytes that it goes through."""
     likelihood = bhpop.Likelihood(bhpop.model(request["model"]), *read(request))
-    draws, points = likelihood.model.draw_prior(BATCH), len(likelihood.points.log_weight)
+    draws, points = likelihood.model.draw_prior(BATCH), len(likelihood.full.samples.log_weight)
     reply = {
         "value": median_seconds(lambda: likelihood.full(draws), 3) / BATCH,
         "points": points,
-        "bytes": 4 * points * (len(likelihood.full.density.columns) + 1),
+        "bytes": 4 * points * (len(likelihood.full.population.staged().columns) + 1),
     }
     if request.get("gradient"):
         reply["gradient"] = median_seconds(lambda: likelihood.value_and_gradient({}), 300)

@@ -11,7 +11,7 @@ import numpy as np
 from bhpop.catalogs.events import Catalog, Event
 from bhpop.catalogs.injections import PLAN, Injections
 from bhpop.catalogs.samples import Samples
-from bhpop.populations.binaries import COMPONENT_SPINS, Limits, chirp_mass
+from bhpop.populations.core.binaries import COMPONENT_SPINS, Limits, chirp_mass
 from bhpop.populations.model import MAX_REDSHIFT, Model
 from bhpop.runtime.errors import InputError
 
@@ -110,7 +110,7 @@ def require_no_holes(model: Model, events: Catalog, injections: Injections) -> N
     spins = [
         name
         for name in ("chi_eff", *COMPONENT_SPINS)
-        if all(_has_spin(s, name) for s in (rows, *(event.samples for event in events)))
+        if all(s.has_spin(name) for s in (rows, *(event.samples for event in events)))
     ]
     # Real events show whether a limit that the injections set cuts the population short.
     simulated = any(PLAN in event.origin for event in events)
@@ -146,10 +146,6 @@ def _count_around(bounds: Sequence[tuple[_Axis, tuple[int, int]]], found: Column
     ranges = [(found[axis.name], *axis.edges[list(span)]) for axis, span in bounds]
     near = [(x > 2 * low - high) & (x < 2 * high - low) for x, low, high in ranges]
     return int(np.all(near, axis=0).sum())
-
-
-def _has_spin(samples: Samples, name: str) -> bool:
-    return name in samples.spins or samples.spins.keys() >= set(COMPONENT_SPINS)
 
 
 def _spread(samples: Samples, count: int) -> Samples:

@@ -11,7 +11,7 @@ import numpy as np
 from bhpop.catalogs.event_lists import O1_O2, SUPEREVENTS, date_of
 from bhpop.catalogs.samples import Samples
 from bhpop.catalogs.weights import effective_size
-from bhpop.populations.binaries import chirp_mass
+from bhpop.populations.core.binaries import chirp_mass
 from bhpop.runtime.errors import InputError, unknown
 
 MAX_EVENTS = 20_000

@@ -11,8 +11,8 @@ from bhpop.catalogs.event_lists import MAX_FAR, RUNS
 from bhpop.catalogs.events import Catalog
 from bhpop.catalogs.runs import Runs, mismatch, mismatch_with_time, released_runs
 from bhpop.catalogs.samples import Samples
-from bhpop.populations.binaries import COMPONENT_SPINS, Limits
-from bhpop.populations.cosmology import Cosmology
+from bhpop.populations.core.binaries import COMPONENT_SPINS, Limits
+from bhpop.populations.redshift.cosmology import Cosmology
 from bhpop.runtime.errors import InputError
 
 MAX_INJECTIONS = 100_000_000

@@ -7,8 +7,9 @@ from pathlib import Path
 import h5netcdf
 import numpy as np
 
+from bhpop.populations.core.formula import select_draws
 from bhpop.runtime.errors import unknown
-from bhpop.runtime.formats import buffered, check_stamp, reading, stamp
+from bhpop.runtime.storage.formats import buffered, check_stamp, reading, stamp
 
 QUANTILES = {"q05": 0.05, "median": 0.5, "q95": 0.95}
 type Columns = Mapping[str, np.ndarray]
@@ -30,6 +31,9 @@ class Posterior:
         return len(next(iter(self.draws.values())))
 
     def __getitem__(self, name: str) -> np.ndarray:
+        """A column; or for a vector parameter, its columns side by side."""
+        if elements := [c for key, c in self.draws.items() if key.startswith(f"{name}[")]:
+            return np.column_stack(elements)
         if name not in self.draws:
             raise unknown("parameter", name, self.draws)
         return self.draws[name]
@@ -40,7 +44,7 @@ class Posterior:
 
     def spread(self, count: int) -> Posterior:
         rows = self.spread_rows(count)
-        return Posterior({name: column[rows] for name, column in self.draws.items()})
+        return Posterior(select_draws(self.draws, rows))
 
     def quantiles(self) -> dict[str, dict[str, float]]:
         return {name: quantiles(column) for name, column in self.draws.items()}

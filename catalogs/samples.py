@@ -7,10 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bhpop.populations.binaries import COMPONENT_SPINS, SPIN_RANGES, effective_spin
-from bhpop.populations.cosmology import Cosmology
-from bhpop.populations.numerics import midpoints
-from bhpop.populations.spins import log_isotropic_chi_eff
+from bhpop.populations.core.binaries import (
+    COMPONENT_SPINS,
+    SPIN_RANGES,
+    binary_columns,
+    effective_spin,
+)
+from bhpop.populations.core.numerics import midpoints
+from bhpop.populations.model import Model
+from bhpop.populations.redshift.cosmology import Cosmology
+from bhpop.populations.spin.isotropic import log_isotropic_chi_eff
 from bhpop.runtime.errors import InputError
 
 COLUMNS = ("mass_1_detector", "mass_2_detector", "luminosity_distance", "log_prior")
@@ -112,6 +118,10 @@ class Samples:
         log_prior = (self.log_prior + np.log(self.weights))[rows]
         return replace(self[rows], log_prior=log_prior, weights=None)
 
+    def flat(self) -> Samples:
+        """Columns of (events, samples), event after event."""
+        return replace(self, **{name: getattr(self, name).ravel() for name in COLUMNS})
+
     def chunks(self) -> list[Samples]:
         return [self[start : start + CACHED_ROWS] for start in range(0, len(self), CACHED_ROWS)]
 
@@ -129,6 +139,28 @@ class Samples:
         return SourceFrame(
             self.mass_1_detector / (1 + z), self.mass_2_detector / (1 + z), z, log_prior
         )
+
+    def under(
+        self, model: Model, place: str
+    ) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
+        """The columns that `model` takes, ln(weight), and which rows lie within its limits.
+
+        Its density times the weight is mergers per detector year, over the density of the draws.
+        """
+        source, population = self.source_frame(model.cosmology), model.population
+        spins = self.spin_columns(population.spin_columns, place)
+        log_weight = model.cosmology.log_spacetime_volume(source.redshift) - source.log_prior
+        names = dict.fromkeys((*SourceFrame._fields[:3], *population.inputs))
+        columns = binary_columns(names, *source[:3]) | spins
+        return (
+            columns,
+            log_weight - self.log_isotropic_spins(spins),
+            model.limits.contain(*source[:3]),
+        )
+
+    def has_spin(self, name: str) -> bool:
+        """Whether that column is here, or follows from those that are."""
+        return name in self.spins or self.spins.keys() >= set(COMPONENT_SPINS)
 
     def spin_columns(self, names: Sequence[str], owner: str) -> dict[str, np.ndarray]:
         spins = dict(self.spins)

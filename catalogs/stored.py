@@ -10,9 +10,9 @@ import numpy as np
 from bhpop.catalogs.events import MAX_EVENTS, Catalog, Event
 from bhpop.catalogs.injections import MAX_INJECTIONS, PLAN, Injections
 from bhpop.catalogs.samples import COLUMNS, Samples
-from bhpop.populations.binaries import SPIN_RANGES
+from bhpop.populations.core.binaries import SPIN_RANGES
 from bhpop.runtime.errors import InputError
-from bhpop.runtime.formats import buffered, check_stamp, provenance, stamp
+from bhpop.runtime.storage.formats import buffered, check_stamp, provenance, stamp
 
 
 def require_size(dataset: h5py.Dataset, limit: int, path: Path) -> None:

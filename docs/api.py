@@ -23,8 +23,19 @@ def methods(kind):
             yield f"- `{name}{signature(member)}` {purpose}".rstrip()
 
 
+def contents(module):
+    for name, member in vars(module).items():
+        if isinstance(member, bhpop.Component):
+            texts = (inspect.getdoc(factor.formula.function) for factor in member.factors)
+            yield f"- `{name}({', '.join(member.parameters)})` {' '.join(texts)}"
+        elif inspect.isfunction(member) and member.__module__ == module.__name__:
+            yield f"- `{name}{signature(member)}` {inspect.getdoc(member)}"
+
+
 def entry(name):
     member = getattr(bhpop, name)
+    if inspect.ismodule(member):
+        return "\n\n".join([f"## {name}", member.__doc__.strip(), "\n".join(contents(member))])
     made_by_user = not inspect.isclass(member) or not hasattr(member, "save")
     call = name + (signature(member) if made_by_user and name != "BhpopError" else "")
     text = inspect.cleandoc(member.__doc__ or "")

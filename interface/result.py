@@ -5,17 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from bhpop.reports.text import TextTable
-from bhpop.runtime.formats import write_json
-from bhpop.runtime.output import result_folder
+from bhpop.reports.tables.text import TextTable
+from bhpop.runtime.storage.formats import write_json
+from bhpop.runtime.storage.output import result_folder
 
 if TYPE_CHECKING:
-    from bhpop.reports.page import Page
+    from bhpop.reports.pages.page import Page
 
 
 def late_report(subject: str) -> Any:
     """A module of figures, imported late so that a run without a report never loads matplotlib."""
-    return importlib.import_module(f"bhpop.reports.{subject}_report")
+    return importlib.import_module(f"bhpop.reports.pages.{subject}")
 
 
 class Result:

@@ -1,86 +1,34 @@
 """The hierarchical likelihood of a catalog, with the rate marginalised under a 1/R prior."""
 
-from collections.abc import Iterator, Mapping
-from functools import cached_property, partial
-from operator import itemgetter
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from bhpop.catalogs.coverage import require_no_holes, shares_beyond_limits
 from bhpop.catalogs.events import Catalog, require_read
 from bhpop.catalogs.injections import Injections
-from bhpop.likelihood.gradient import Stack, stacked, value_and_gradient
-from bhpop.likelihood.points import BLOCK_WIDTH, Points, pack, prepare, tile_points
-from bhpop.likelihood.sums import EMPTY, combine, into_shares, sums_of_draws
+from bhpop.likelihood.evaluator import Evaluation, Evaluator
+from bhpop.likelihood.weighted_samples import WeightedSamples
+from bhpop.populations.core.formula import select_draws
+from bhpop.populations.core.numerics import Array
+from bhpop.populations.core.quadrature import log_total
 from bhpop.populations.model import Model
-from bhpop.populations.parts import Draws, draw_count
-from bhpop.populations.population import CHUNK_DRAWS, Population
-from bhpop.populations.validation import check_model, explain_invalid
+from bhpop.populations.validation import check_model
 from bhpop.runtime.compilations import keep_compilations
-from bhpop.runtime.compute import Precision, threaded, using
-from bhpop.runtime.errors import unknown
+from bhpop.runtime.compute import Precision, lone_kernel, using
+from bhpop.runtime.errors import InputError, unknown
 
 
-class Evaluation(NamedTuple):
-    """The likelihood and its Monte Carlo error, with one row for each draw."""
+class Details(NamedTuple):
+    """What `Likelihood.as_jax(details=True)` gives at one set of parameter values."""
 
-    log_likelihood: np.ndarray  # −∞ with at most 4N effective injections
-    variance: np.ndarray  # of ln L
-    effective_samples: np.ndarray  # (draws, events)
-    effective_injections: np.ndarray
-    log_detections: np.ndarray  # ln(expected detections), in the model's own normalisation
-    event_log_likelihood: np.ndarray  # (draws, events), each with its share of the selection term
-
-    @classmethod
-    def bare(cls, log_likelihood: np.ndarray, variance: np.ndarray) -> Evaluation:
-        """For a likelihood that has no one set of events and injections to report on."""
-        nothing = np.empty((len(log_likelihood), 0))
-        return cls(log_likelihood, variance, nothing, nothing, nothing, nothing)
-
-
-class Evaluator:
-    """The likelihood over one set of points: all of them, or a weighted subset."""
-
-    def __init__(
-        self,
-        model: Model,
-        population: Population,
-        points: Points,
-        precision: Precision,
-        width: int = BLOCK_WIDTH,
-    ) -> None:
-        self.model, self.population, self.points = model, population, points
-        self.density = population.staged(precision)
-        stack, self.layout = pack(points, self.density.columns, width, tile_points())
-        tiles = [jax.tree.map(itemgetter(tile), stack) for tile in range(len(stack.log_weight))]
-        with using(precision):
-            self.tiles = jax.device_put(tiles)
-        self.offset = float((points.log_scale[:-1] - points.log_scale[-1]).sum())
-
-    @cached_property
-    def stack(self) -> Stack:
-        return stacked(self.density, self.points)
-
-    def __call__(self, draws: Draws) -> Evaluation:
-        sums = sums_of_draws(self.density, self.tiles, self.layout, draws)
-        allowed = self.model.allowed(draws)
-        invalid = allowed & ~(sums.log_total < np.inf).all(axis=1)
-        if invalid.any():
-            first = {name: column[invalid][:1] for name, column in draws.items()}
-            explain_invalid(self.model.name, self.population, self.points.columns, first)
-        value, variance = combine(sums)
-        log_detections = sums.log_total[:, -1] + self.points.log_scale[-1]
-        event_terms = sums.log_total[:, :-1] + self.points.log_scale[:-1]
-        return Evaluation(
-            np.where(allowed, value + self.offset, -np.inf),
-            variance,
-            1 / sums.inverse_size[:, :-1],
-            1 / np.maximum(sums.variance[:, -1], 1e-30),
-            log_detections,
-            event_terms - log_detections.clip(min=EMPTY)[:, None],
-        )
+    log_likelihood: Array
+    variance: Array  # of ln L, from the finite samples and injections
+    expected_count: Array  # of detections, at the `rate` given, or per unit rate
 
 
 class Likelihood:
@@ -101,50 +49,67 @@ class Likelihood:
         events.require_samples()
         keep_compilations()
         self.model = model.with_default_redshift(injections.default_redshift(model.cosmology))
-        self.events, self.injections, self.precision = events, injections, precision
+        self.events, self.injections = events, injections
         check_model(self.model, self.model.draw_prior(32), injections.coverage(model.cosmology))
         self.beyond_limits = shares_beyond_limits(self.model, events, injections)
         require_no_holes(model, events, injections)
-        self.points = prepare(self.model, events, injections, precision)
-        self.full = Evaluator(self.model, self.model.population, self.points, precision)
-
-    def resolve(self, draws: Draws) -> None:
-        """Refine the model's tables until they are accurate at `draws`."""
-        population = self.full.population.resolved(draws)
-        if population != self.full.population:
-            self.full = Evaluator(self.model, population, self.points, self.precision)
-
-    def shares(self, draws: Draws, population: Population) -> Iterator[np.ndarray]:
-        """Each point's share of its sum, as (draws, points), for a few draws at a time."""
-        points = self.points
-
-        def normalise(terms: np.ndarray, rows: slice) -> None:
-            into_shares(terms[:, rows], points.log_weight[rows])
-
-        for start in range(0, draw_count(draws), CHUNK_DRAWS):
-            some = {name: column[start : start + CHUNK_DRAWS] for name, column in draws.items()}
-            terms = population.tabulate(points.columns, some)
-            if not terms.max() < np.inf:
-                explain_invalid(self.model.name, population, points.columns, some)
-            threaded(partial(normalise, terms), points.rows)
-            yield terms
+        samples = WeightedSamples.of_catalog(self.model, events, injections, precision)
+        self.full = Evaluator(self.model, self.model.population, samples, precision)
 
     def evaluate(self, values: Mapping[str, Any]) -> Evaluation:
+        """ln L with its variance and the effective sample sizes, one row for each draw."""
         draws = self.model.complete(values)
-        self.resolve(draws)
+        self.full = self.full.resolved(draws)
         return self.full(draws)
 
     def __call__(self, values: Mapping[str, Any]) -> np.ndarray:
         """ln L, one value for each draw."""
         return self.evaluate(values).log_likelihood
 
-    def value_and_gradient(self, values: Mapping[str, float]) -> tuple[float, dict[str, float]]:
-        """ln L and its gradient at one point, with the tables as `resolve` or a call left them.
+    def value_and_gradient(self, values: Mapping[str, Any]) -> tuple[float, dict[str, Any]]:
+        """ln L and its gradient at one point. It cannot see a hard edge move across samples."""
+        full, point = self.full, select_draws(self.model.complete(values), 0)
+        with using(full.precision):
+            value, slopes = jax.device_get(_value_and_gradient(full, point, full.stack))
+        return float(value) + full.offset, {name: slopes[name].tolist() for name in point}
 
-        The gradient cannot see a hard edge that moves across samples.
+    def as_jax(self, details: bool = False) -> Callable[[Mapping[str, Any]], Any]:
+        """A pure function from a dict of the free parameters to ln L, for `jit`, `grad` and `vmap`.
+
+        With `details` it returns `log_likelihood`, its Monte Carlo `variance`, and the
+        `expected_count` of detections. That count is for the dict's `rate`, in Gpc⁻³ yr⁻¹ at
+        z = 0.2; without one, for a rate of 1.
         """
-        full, point = self.full, self.model.complete(values)
-        row = np.array([column[0] for column in point.values()])
-        with using(self.precision):
-            value, slopes = value_and_gradient(full.density, tuple(point), full.stack, row)
-        return float(value) + full.offset, dict(zip(point, slopes.tolist(), strict=True))
+        model = self.model
+        full = self.full = self.full.resolved(model.draw_prior(64))
+        if full.precision == "double" and not jax.config.values["jax_enable_x64"]:
+            raise InputError("double precision needs numpyro.enable_x64() before as_jax()")
+        fixed = {n: np.array(p.prior) for n, p in model.parameters.items() if p.fixed}
+
+        @jax.jit
+        def evaluate(values: Mapping[str, Any], stack: Any) -> Any:
+            value, variance, log_detections = full.traced(values, stack)
+            # In single precision the constant would take digits that a sampler needs.
+            value = value.astype(float) + full.offset
+            if not details:
+                return value
+            total = log_total(full.population.component, full.population.scope({}, values))
+            return Details(value, variance, values.get("rate", 1) * jnp.exp(log_detections - total))
+
+        def log_likelihood(values: Mapping[str, Any]) -> Any:
+            given = {name: jnp.asarray(x, float) for name, x in {**fixed, **values}.items()}
+            for name in given.keys() - {*model.parameters, "rate"}:
+                raise unknown(f"{model.name} parameter", name, model.parameters)
+            for name, median in model.prior_map.medians.items():
+                # A hyperparameter of the priors alone does not enter the likelihood.
+                shape = given[name].shape if name in given else None
+                if shape != median.shape and name in full.population.inputs:
+                    raise InputError(f"give {name}, with the shape {median.shape}; vmap takes many")
+            return evaluate(given, full.stack)
+
+        return log_likelihood
+
+
+@partial(lone_kernel, static_argnums=0)
+def _value_and_gradient(full: Evaluator, point: Mapping[str, Any], stack: Any) -> Any:
+    return jax.value_and_grad(lambda values: full.traced(values, stack)[0])(point)

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 
-from bhpop.likelihood.points import Layout, Tile
-from bhpop.populations.numerics import Array, namespace
-from bhpop.populations.parts import Draws, draw_count
+from bhpop.likelihood.tiles import Layout, Tile
+from bhpop.populations.core.formula import Draws, draw_count, select_draws
+from bhpop.populations.core.numerics import Array, namespace
+from bhpop.populations.core.population import Values
 from bhpop.runtime.compute import kernel, over_some_draws, shares_of, threaded
 from bhpop.runtime.staging import BATCH_DRAWS, Prepared, Staged
 
@@ -34,7 +35,13 @@ def block_sums(density: Staged, tile: Tile, prepared: list[Array]) -> Array:
     terms = jnp.exp(checkpoint_name(log_terms - peak[:, None], "scaled"))
     # Without the maximum, XLA turns the square into a second exponential.
     terms = jnp.maximum(terms, -1)
-    squares = terms**2 if tile.inclusion is None else terms**2 * tile.inclusion
+    if tile.inclusion is not None:
+        squares = terms**2 * tile.inclusion
+    elif tile.stratified:
+        # The variance of a stratified sum, from pairs of neighbours (Cochran 1977, §5A.12).
+        squares = (terms[:, ::2] - terms[:, 1::2]) ** 2 * (tile.log_weight[:, 1::2] > -jnp.inf)
+    else:
+        squares = terms**2
     moments = [squares] if tile.draw_weight is None else [squares, terms * tile.draw_weight]
     return jnp.stack([peak, terms.sum(axis=1), *(m.sum(axis=1) for m in moments)])
 
@@ -53,7 +60,7 @@ def sums_of_draws(density: Staged, tiles: list[Tile], layout: Layout, draws: Dra
 
     def some(rows: slice) -> Sums:
         # Each wait hands Python's lock to another thread, so all batches start before the first.
-        started = density.in_batches(start, {name: c[rows] for name, c in draws.items()})
+        started = density.in_batches(start, select_draws(draws, rows))
         blocks = np.block([[[np.asarray(p)[:length] for p in parts]] for length, parts in started])
         return gather(blocks.swapaxes(0, 1), layout)
 
@@ -62,12 +69,16 @@ def sums_of_draws(density: Staged, tiles: list[Tile], layout: Layout, draws: Dra
     return Sums(*(np.concatenate(part, dtype=float) for part in zip(*parts, strict=True)))
 
 
-def into_shares(log_densities: np.ndarray, log_weight: np.ndarray) -> None:
-    """Overwrite each term with its share of the sum over the last axis."""
-    log_densities += log_weight
-    log_densities -= log_densities.max(axis=-1, keepdims=True, initial=EMPTY)
-    terms = np.exp(log_densities, out=log_densities)
-    terms *= 1 / np.maximum(terms.sum(axis=-1, keepdims=True), 1)
+def sums_of_one_draw(density: Staged, tiles: Tile, layout: Layout, values: Values) -> Sums:
+    """Over stacked tiles, in a form that JAX can trace and differentiate."""
+    # One tile at a time stays in the cache, where recomputing is cheaper than storing.
+    step = jax.checkpoint(
+        partial(block_sums, density, prepared=density.prepare(values)),
+        prevent_cse=False,
+        policy=jax.checkpoint_policies.save_only_these_names("scaled"),
+    )
+    blocks = jax.lax.map(step, tiles).swapaxes(0, 1)
+    return gather(blocks.reshape(len(blocks), -1), layout)
 
 
 def _by_owner(ufunc: Any, blocks: Array, layout: Layout) -> Array:
@@ -78,6 +89,7 @@ def _by_owner(ufunc: Any, blocks: Array, layout: Layout) -> Array:
 
 
 def gather(blocks: Array, layout: Layout) -> Sums:
+    """The blocks of `block_sums`, added up within each sum."""
     block_peak, totals, squares, *weighted = blocks
     xp = namespace(block_peak)
     peak = _by_owner(np.maximum, block_peak, layout)

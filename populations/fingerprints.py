@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from bhpop.populations.binaries import BINARY_COLUMNS, binary_columns
+from bhpop.populations.core.binaries import BINARY_COLUMNS, binary_columns
 from bhpop.populations.model import Model
 from bhpop.populations.validation import probe_columns
 

@@ -1,59 +1,65 @@
-"""A population model: parts, parameters with priors, limits and a cosmology."""
+"""A population model: components, parameters with priors, limits and a cosmology."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
+import numpyro.distributions as dist
 
-from bhpop.populations.binaries import (
+from bhpop.populations.core.binaries import (
     BINARY_COLUMNS,
     COMPONENT_SPINS,
     SPIN_RANGES,
     Limits,
     binary_columns,
 )
-from bhpop.populations.cosmology import LVK_NAME, choose_cosmology
-from bhpop.populations.numerics import Array
-from bhpop.populations.parts import Draws, Formula, Part, draw_count
-from bhpop.populations.population import Population
-from bhpop.populations.prior_map import PriorMap
-from bhpop.populations.priors import Parameter, as_prior, describe_prior
-from bhpop.runtime.compute import random_generator
+from bhpop.populations.core.components import Component, Product, require_component
+from bhpop.populations.core.formula import Draws, Formula, draw_count
+from bhpop.populations.core.numerics import Array
+from bhpop.populations.core.population import Population
+from bhpop.populations.core.prior_map import PriorMap
+from bhpop.populations.core.priors import as_parameters, describe_prior, upright, with_parents
+from bhpop.populations.redshift.cosmology import LVK_NAME, choose_cosmology
+from bhpop.runtime.compute import random_generator, using
 from bhpop.runtime.errors import InputError, ModelError, unknown
 
 RATE_NAMES = ("rate", "reference_rate")
 RESERVED = (*BINARY_COLUMNS, *RATE_NAMES, "limits", "progenitor_mass", "chain", "draw")
+ROLES = ("mass", "pairing", "rate", "spin")
 MAX_REDSHIFT = 20.0
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Mergers per comoving volume and source time, as the product of up to four parts.
+    """Mergers per comoving volume and source time, as a product of components.
 
     Attributes:
-        mass: A density over (mass_1, mass_2), or over mass_1 if `pairing` covers mass_2.
+        mass: A density over (mass_1, mass_2). It may be the whole population, spins and rate law
+            included; the next three are optional further factors.
         pairing: A further factor in the masses.
-        rate: The factor in redshift alone.
-        spin: A normalised density over chi_eff, or over both magnitudes and tilt cosines.
-            Without it, spins are uniform and isotropic.
-        parameters: For each parameter a `Parameter`, a numpyro distribution or a fixed number.
-        mass_range: Masses at which the population is cut off. Without it, the parts themselves
-            must end between 2 and 100 solar masses.
+        rate: A factor in redshift.
+        spin: A normalised density over chi_eff, or over both magnitudes and tilt cosines. If no
+            component takes spins, they are uniform and isotropic.
+        parameters: For each parameter a `Parameter`, or just its prior. Components' default
+            priors serve for the rest.
+        mass_range: Source-frame masses, in M☉, at which the population is cut off. Without it,
+            the components themselves must end between 2 and 100.
         max_redshift: Where the population ends; by default the injections or detector decide.
-        normalised: Claims that mass × pairing integrates to 1 at each redshift.
+        normalised: Claims that the factors in mass integrate to 1 at each redshift.
         derived: Functions of the parameters, saved with a posterior.
         constraint: A function of the parameters that is false where the prior is zero.
         growth: A function of the parameters, positive where the mass scale grows with redshift.
     """
 
     name: str
-    mass: Part
-    pairing: Part | None = None
-    rate: Part | None = None
-    spin: Part | None = None
+    mass: Component
+    pairing: Component | None = None
+    rate: Component | None = None
+    spin: Component | None = None
     parameters: Mapping[str, Any] = field(default_factory=dict)
     mass_range: tuple[float, float] | None = None
     max_redshift: float | None = None
@@ -66,12 +72,21 @@ class Model:
     origin: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        parameters = {name: _parameter(name, given) for name, given in self.parameters.items()}
-        object.__setattr__(self, "parameters", parameters)
-        object.__setattr__(self, "cosmology", choose_cosmology(self.cosmology))
+        given = {role: getattr(self, role) for role in ROLES}
+        parts = {r: require_component(c, r) for r, c in given.items() if c or r == "mass"}
+        defaults = (product := Product.of(parts.values())).parameters
+        parameters = as_parameters(self.parameters, defaults)
+        if missing := with_parents(product.inputs, {**defaults, **parameters}).keys() - parameters:
+            kept = {n: p for n, p in defaults.items() if n in missing or n in parameters}
+            parameters = kept | parameters
+        if "spin" in parts:
+            parts["spin"] = replace(parts["spin"], normalised=True)
+        changes = {role: part.with_parameters(parameters) for role, part in parts.items()}
+        vars(self).update(
+            changes, parameters=parameters, cosmology=choose_cosmology(self.cosmology)
+        )
         self._check_limits()
-        self._check_parts()
-        self._check_names()
+        self._check_names(product)
 
     def _check_limits(self) -> None:
         if not 0 < self.limits.min_mass < self.limits.max_mass < math.inf:
@@ -79,44 +94,35 @@ class Model:
         if not 0.01 <= self.limits.max_redshift <= MAX_REDSHIFT:
             raise InputError(f"the redshift limit must be from 0.01 to {MAX_REDSHIFT:g}")
 
-    def _check_parts(self) -> None:
-        for role in ("mass", "pairing", "rate", "spin"):
-            part = getattr(self, role)
-            if part is None and role != "mass":
-                continue
-            if not isinstance(part, Part):
-                raise ModelError(
-                    f"{self.name}: decorate the {role} function with @bhpop.density or "
-                    "@bhpop.log_density"
-                )
-            spins = set(part.inputs) & set(SPIN_RANGES)
-            if role != "spin" and spins:
-                raise ModelError(f"{self.name}: only the spin part may use {min(spins)}")
-            if role == "spin" and spins != {"chi_eff"} and not spins <= set(COMPONENT_SPINS):
-                raise ModelError(f"{self.name}: use chi_eff or the component spins, not both")
-
-    def _check_names(self) -> None:
-        extras = [f for f in (self.constraint, self.growth, *self.derived.values()) if f]
+    def _check_names(self, product: Component) -> None:
+        if product.takes(["chi_eff"]) and product.takes(COMPONENT_SPINS):
+            raise ModelError(f"{self.name}: use chi_eff or the component spins, not both")
         for name in [*self.parameters, *self.derived]:
             if name in RESERVED or not name.isidentifier():
                 raise ModelError(f"{self.name}: {name!r} cannot be the name of a parameter")
         for name in self.derived.keys() & self.parameters.keys():
             raise ModelError(f"{self.name}: {name} is both a parameter and derived")
-        needed = [name for name in self.population.inputs if name not in BINARY_COLUMNS]
+        needed = [name for name in product.inputs if name not in BINARY_COLUMNS]
+        needed += [name for parameter in self.parameters.values() for name in parameter.parents]
+        extras = [f for f in (self.constraint, self.growth, *self.derived.values()) if f]
         for name in needed + [name for f in extras for name in Formula(f).inputs]:
             if name not in self.parameters and name != "limits":
                 raise ModelError(
                     f"{self.name}: the argument {name!r} is neither a parameter with a prior nor "
                     f"one of the columns {', '.join(BINARY_COLUMNS)}"
                 )
-        for name in self.parameters.keys() - set(needed):
-            raise ModelError(
-                f"{self.name}: no part takes the parameter {name!r} (an argument with a default "
-                "value counts as a constant)"
-            )
+        for name, parameter in self.parameters.items():
+            if parameter.fixed:
+                _check_domain(name, np.ravel(parameter.prior), parameter.domain)
+            elif name not in needed:
+                raise ModelError(
+                    f"{self.name}: no part takes the parameter {name!r} (an argument with a "
+                    "default value counts as a constant)"
+                )
 
     @property
     def limits(self) -> Limits:
+        """Where the population ends."""
         default = Limits()
         low, high = self.mass_range or (default.min_mass, default.max_mass)
         redshift = default.max_redshift if self.max_redshift is None else self.max_redshift
@@ -124,19 +130,47 @@ class Model:
 
     @cached_property
     def population(self) -> Population:
-        return Population(self.mass, self.pairing, self.rate, self.spin, self.limits)
+        """The physics without the priors."""
+        product = Product.of(filter(None, (getattr(self, role) for role in ROLES)))
+        shapes = ((name, np.shape(x)) for name, x in self.prior_map.medians.items() if np.ndim(x))
+        return Population(product, self.limits, tuple(sorted(shapes)))
 
     @cached_property
     def prior_map(self) -> PriorMap:
-        return PriorMap.of(self.parameters)
+        """The map from unit normals to the priors."""
+        return PriorMap(self.parameters)
 
     @property
     def free_parameters(self) -> list[str]:
+        """The names of those that are not fixed."""
         return [name for name, parameter in self.parameters.items() if not parameter.fixed]
 
+    def column_names(self, names: Iterable[str] | None = None) -> list[str]:
+        """Parameters, by default the free ones, with a vector as NAME[ELEMENT] for each element."""
+        columns = []
+        for name in self.free_parameters if names is None else names:
+            shape, labels = np.shape(self.prior_map.medians[name]), self.parameters[name].elements
+            if labels and shape != (len(labels),):
+                raise InputError(f"{name} needs one value for each of {', '.join(labels)}")
+            columns += [f"{name}[{e}]" for e in labels or range(shape[0])] if shape else [name]
+        return columns
+
+    def latent_names(self) -> list[str]:
+        """The column that each latent axis of `prior_map` moves first."""
+        sizes = self.prior_map.sizes
+        return [
+            c for name in self.free_parameters for c in self.column_names([name])[: sizes[name]]
+        ]
+
+    def flattened(self, draws: Draws) -> dict[str, np.ndarray]:
+        """`draws` with one column for each element of a vector."""
+        table = np.column_stack(list(draws.values()))
+        return dict(zip(self.column_names(draws), table.T.copy(), strict=True))
+
     def with_priors(self, **priors: Any) -> Model:
-        """A copy with other priors: numpyro distributions, their text, or numbers to fix."""
-        self._require_known(priors)
+        """A copy with other priors, given as for `Parameter`."""
+        for name in priors.keys() - self.parameters.keys():
+            raise unknown(f"{self.name} parameter", name, self.parameters)
         changed = {name: replace(self.parameters[name], prior=p) for name, p in priors.items()}
         return replace(self, parameters={**self.parameters, **changed})
 
@@ -144,100 +178,141 @@ class Model:
         """A copy that ends at `max_redshift`, unless this model states its own limit."""
         return self if self.max_redshift is not None else replace(self, max_redshift=max_redshift)
 
-    def _require_known(self, names: Mapping[str, Any]) -> None:
-        for name in names:
-            if name not in self.parameters:
-                raise unknown(f"{self.name} parameter", name, self.parameters)
-
     def complete(self, values: Mapping[str, Any] | None = None) -> dict[str, np.ndarray]:
-        """`values` as equally long columns, with fixed or typical values for the rest.
+        """`values` with one row for each draw, and fixed or typical values for the rest.
 
-        Values may lie outside the priors, but not where the model has no meaning.
+        Values may lie outside the priors, but not where the model has no meaning. A vector is
+        given whole, or by element as NAME[ELEMENT]; a Dirichlet's other shares then fill up to 1.
         """
-        values = values or {}
-        self._require_known(values)
-        given = [values[name] if name in values else self.typical(name) for name in self.parameters]
+        values, known = values or {}, [*self.parameters, *self.column_names(self.parameters)]
+        for name in values.keys() - known:
+            raise unknown(f"{self.name} parameter", name, dict.fromkeys(known))
         try:
-            columns = np.broadcast_arrays(*(np.ravel(np.asarray(x, float)) for x in given))
+            draws = {name: self._column(name, values) for name in self.parameters}
+            (count,) = np.broadcast_shapes(*(column.shape[:1] for column in draws.values()))
         except (ValueError, TypeError) as error:
             raise InputError("parameter values must be numbers, or equally long lists") from error
-        draws = dict(zip(self.parameters, columns, strict=True))
-        for name, column in draws.items():
-            _check_domain(name, column, self.parameters[name].domain)
+        draws = {n: np.broadcast_to(c, (count, *c.shape[1:])).copy() for n, c in draws.items()}
         if self.constraint and not self.allowed(draws).all():
             raise InputError(
                 f"these values break {self.name}'s rule {Formula(self.constraint).name}"
             )
         return draws
 
-    def typical(self, name: str) -> float:
-        parameter: Parameter = self.parameters[name]
-        if parameter.fixed:
-            return float(parameter.prior)
-        if parameter.typical is not None:
-            return parameter.typical
-        return float(np.median(self.prior_map.quantiles[name]))
+    def _column(self, name: str, values: Mapping[str, Any]) -> np.ndarray:
+        parameter, shape = self.parameters[name], np.shape(self.prior_map.medians[name])
+        column = np.asarray(values[name] if name in values else self.typical(name), float)
+        if shape and column.shape[-1:] != shape:
+            raise InputError(
+                f"{name} takes {shape[0]} values: {', '.join(self.column_names([name]))}"
+            )
+        column = column.reshape(-1, *shape)
+        if shape:
+            pairs = list(zip(self.column_names([name]), column.T, strict=True))
+            given = np.array([key in values for key, _ in pairs])
+            elements = (np.ravel(values.get(key, element)).astype(float) for key, element in pairs)
+            column = np.column_stack(np.broadcast_arrays(*elements))
+        if isinstance(parameter.prior, dist.Dirichlet):
+            if given.any() and not given.all():
+                rest = (1 - column[:, given].sum(axis=1)) / column[:, ~given].sum(axis=1)
+                column[:, ~given] *= rest[:, None]
+            if not np.allclose(column.sum(axis=1), 1, atol=1e-3) or column.min() < 0:
+                raise InputError(f"the shares in {name} must be positive, and add up to 1")
+        _check_domain(name, column, parameter.domain)
+        return column
+
+    def typical(self, name: str) -> Any:
+        """A parameter's fixed value, its stated typical one, or its prior's median."""
+        parameter = self.parameters[name]
+        stated = parameter.prior if parameter.fixed else parameter.typical
+        return self.prior_map.medians[name].tolist() if stated is None else stated
 
     def allowed(self, draws: Draws) -> np.ndarray:
         """Which draws meet the model's constraint."""
         if self.constraint is None:
             return np.ones(draw_count(draws), bool)
-        return np.asarray(self.meets_constraint(draws), bool)
-
-    def meets_constraint(self, values: Mapping[str, Array]) -> Array:
-        return self.constraint is None or Formula(self.constraint)(
-            {**values, "limits": self.limits}
-        )
+        return self.evaluate(self.constraint, draws).astype(bool)
 
     def evaluate(self, function: Callable[..., Array], draws: Draws) -> np.ndarray:
-        return np.asarray(Formula(function)({**draws, "limits": self.limits}))
+        """A function of the parameters, for each draw."""
+        formula = Formula(function)
+
+        def one(values: Draws) -> Array:
+            return formula.call({**values, "limits": self.limits})
+
+        vectors = any(np.ndim(draws.get(name, 0)) > 1 for name in formula.inputs)
+        with using("double"):
+            result = np.asarray(jax.vmap(one)(draws) if vectors else one(draws))
+        if result.shape not in ((), (draw_count(draws),)):
+            raise ModelError(f"{formula.name} must return one number for each set of parameters")
+        return np.broadcast_to(result, draw_count(draws)).copy()
 
     def derive(self, draws: Draws) -> dict[str, np.ndarray]:
+        """The derived parameters of each draw."""
         return {name: self.evaluate(function, draws) for name, function in self.derived.items()}
 
     def reported(self, values: Draws) -> dict[str, np.ndarray]:
         """The columns of a posterior: free parameters, and derived ones that vary."""
         derived = {name: column for name, column in self.derive(values).items() if np.ptp(column)}
-        return {name: values[name] for name in self.free_parameters} | derived
+        return self.flattened({name: values[name] for name in self.free_parameters}) | derived
 
     def values_of(self, draws: Draws) -> dict[str, np.ndarray]:
-        """Every parameter's column, from draws that lack fixed ones and hold derived ones."""
-        return self.complete({name: draws[name] for name in self.free_parameters})
+        """Every parameter's values, from the columns of a posterior."""
+        return self.complete({name: draws[name] for name in self.column_names()})
 
-    def draw_prior(self, count: int, seed: int | np.random.Generator = 0) -> dict[str, np.ndarray]:
-        rng = random_generator(seed)
-        scores = np.empty((0, self.prior_map.dimensions))
+    def draw_latent(self, count: int, seed: int | np.random.Generator = 0) -> np.ndarray:
+        """Rows of the unit normals that `prior_map` turns into allowed draws of the prior."""
+        rng, latent = random_generator(seed), np.empty((0, self.prior_map.dimensions))
         for _ in range(1000):
             fresh = rng.standard_normal((count, self.prior_map.dimensions))
-            scores = np.vstack([scores, fresh[self.allowed(self.prior_map.values(fresh))]])
-            if len(scores) >= count:
-                return self.prior_map.values(scores[:count])
+            latent = np.vstack([latent, fresh[self.allowed(self.prior_map.values(fresh))]])
+            if len(latent) >= count:
+                return latent[:count]
         raise ModelError(f"{self.name}: its constraint excludes nearly all of the prior")
+
+    def draw_prior(self, count: int, seed: int | np.random.Generator = 0) -> dict[str, np.ndarray]:
+        """Every parameter's values, for `count` draws of the prior."""
+        return self.prior_map.values(self.draw_latent(count, seed))
 
     def log_rate(
         self, values: Mapping[str, Any], mass_1: Any, mass_2: Any, redshift: Any, **spins: Any
     ) -> np.ndarray:
-        """ln dR/(dm1 dm2) up to a constant, as (draws, binaries); per spin too, if given."""
+        """ln dR/(dm1 dm2) up to a constant, as (draws, binaries); per spin too, if given.
+
+        Masses are in the source frame, in M☉.
+        """
         draws = self.complete(values)
         given = np.broadcast_arrays(mass_1, mass_2, redshift, *spins.values())
         m1, m2, z, *spin_columns = (np.ravel(column).astype(float) for column in given)
-        population = (self.population if spins else replace(self.population, spin=None)).resolved(
-            draws
-        )
-        columns = binary_columns(BINARY_COLUMNS, m1, m2, z) | dict(
-            zip(spins, spin_columns, strict=True)
-        )
+        population = (self.population if spins else self.population.spinless).resolved(draws)
+        columns = binary_columns(BINARY_COLUMNS, m1, m2, z)
+        columns |= zip(spins, spin_columns, strict=True)
         inside = self.limits.contain(m1, m2, z)
         return np.where(inside, population.tabulate(columns, draws), -np.inf).astype(float)
 
+    def labels(self) -> dict[str, str]:
+        """The LaTeX label of each column of a posterior, without dollar signs."""
+        labels = {}
+        for column in self.column_names(self.parameters):
+            name, _, element = column.removesuffix("]").partition("[")
+            label = self.parameters[name].label or upright(name)
+            labels[column] = f"{{{label}}}_{{{upright(element)}}}" if element else label
+        return labels
+
     def settings(self) -> dict[str, Any]:
         """All that defines this model besides its code, as plain data."""
+        spins = [f.name for f in self.population.component.factors if f.takes(SPIN_RANGES)]
         return {
             "name": self.name,
             **self.origin,
-            "spin": None if self.spin is None else self.spin.name,
+            "spin": " × ".join(spins) or None,
             "priors": {name: describe_prior(p.prior) for name, p in self.parameters.items()},
-            "units": {name: p.unit for name, p in self.parameters.items() if p.unit},
+            "units": {
+                column: p.unit
+                for name, p in self.parameters.items()
+                for column in self.column_names([name])
+                if p.unit
+            },
             "limits": vars(self.limits),
             "cosmology": self.cosmology.name,
             "growth_measure": self._growth_measure(),
@@ -247,14 +322,6 @@ class Model:
         if self.growth is not None:
             return " and ".join(Formula(self.growth).inputs)
         return "the 99th percentile of m₁" if self.population.masses_evolve else None
-
-
-def _parameter(name: str, given: Any) -> Parameter:
-    parameter = given if isinstance(given, Parameter) else Parameter(given)
-    parameter = replace(parameter, prior=as_prior(name, parameter.prior))
-    if parameter.fixed:
-        _check_domain(name, np.array([parameter.prior]), parameter.domain)
-    return parameter
 
 
 def _check_domain(name: str, column: np.ndarray, domain: tuple[float, float]) -> None:

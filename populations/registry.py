@@ -4,22 +4,25 @@ import math
 import tomllib
 from collections.abc import Mapping
 from dataclasses import replace
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpyro.distributions as dist
 
-from bhpop.populations import broken_power_law, power_law_peak, progenitor
-from bhpop.populations.binaries import Limits
+from bhpop.populations import mass
+from bhpop.populations.core.binaries import Limits
+from bhpop.populations.core.priors import POSITIVE, is_text
 from bhpop.populations.fingerprints import physics, same_physics
 from bhpop.populations.model import Model
-from bhpop.populations.priors import POSITIVE
-from bhpop.populations.spins import SPINS, with_spin
+from bhpop.populations.spin.laws import SPINS, with_spin
+from bhpop.populations.stellar import models as stellar_models
 from bhpop.runtime.errors import InputError, ModelError, unknown
-from bhpop.runtime.formats import reading
-from bhpop.runtime.user_code import run_file, split_reference
+from bhpop.runtime.storage.formats import reading
+from bhpop.runtime.user_code import module_names, run_file, split_reference
 
-BUILT_IN = {m.name: m for m in (*progenitor.MODELS, *broken_power_law.MODELS, power_law_peak.MODEL)}
+_MODULES = [stellar_models, *(import_module(f"{mass.__name__}.{n}") for n in module_names(mass))]
+BUILT_IN = {m.name: m for module in _MODULES for m in getattr(module, "MODELS", ())}
 _SETTING_TYPES: dict[str, Any] = {
     "spin": str,
     "cosmology": str,
@@ -44,14 +47,14 @@ def model(
     """A built-in model by name, or the user's own from "file.py" or "file.py:variable".
 
     Args:
-        spin: "none", "gaussian-chi-eff" or "fiducial".
-        priors: By parameter: a numpyro distribution, its text, or a number that fixes it.
-        cosmology: An astropy cosmology, its name, or "H0=70,Om0=0.3".
-        min_mass: Cut the population off below this source-frame mass.
-        max_mass: Cut it off above this one. Above 100, the built-in priors that end at 100 M☉ end
-            here instead.
-        max_redshift: Cut it off beyond this redshift.
-        settings: A TOML file with any of the above; arguments take precedence.
+        spin: none, gaussian-chi-eff or fiducial.
+        priors: By parameter: anything that `Parameter` takes as a prior.
+        cosmology: Planck15_LAL (the default), an astropy cosmology or its name, or H0=70,Om0=0.3.
+        min_mass: Cut the population off below this source-frame mass, in M☉. Default: 2.
+        max_mass: Cut it off above this one. Default: 100. Built-in priors that end at 100 follow
+            a higher limit.
+        max_redshift: Cut it off beyond this. Default: set by the injections or the detector.
+        settings: A TOML file with any of the above. Those given directly take precedence.
     """
     chosen = name if isinstance(name, Model) else _find(str(name))
     given = {"spin": spin, "cosmology": cosmology, "max_redshift": max_redshift}
@@ -97,7 +100,9 @@ def describe(chosen: Model) -> dict[str, Any]:
     built_in = original is not None and all(
         getattr(chosen, r) == getattr(original, r) for r in roles
     )
-    own_spin = chosen.spin not in [part for part, _ in SPINS.values()]
+    built_in &= all(is_text(parameter.prior) for parameter in chosen.parameters.values())
+    slot = chosen.spin or bool(chosen.population.spin_columns) or None
+    own_spin = slot not in SPINS.values()
     return chosen.settings() | {"built_in": built_in and not own_spin, "own_spin": own_spin}
 
 

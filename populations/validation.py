@@ -2,14 +2,15 @@
 
 from typing import NoReturn
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bhpop.populations.binaries import BINARY_COLUMNS, SPIN_RANGES, Limits, binary_columns
+from bhpop.populations.core.binaries import BINARY_COLUMNS, SPIN_RANGES, Limits, binary_columns
+from bhpop.populations.core.formula import Draws, describe_draw, select_draws
+from bhpop.populations.core.numerics import even_points
+from bhpop.populations.core.population import CHUNK_POINTS, Population, Values
 from bhpop.populations.model import Model
-from bhpop.populations.numerics import even_points
-from bhpop.populations.parts import Draws
-from bhpop.populations.population import CHUNK_POINTS, Population, Values
 from bhpop.runtime.compute import using
 from bhpop.runtime.errors import ModelError
 
@@ -51,7 +52,7 @@ def check_model(model: Model, draws: Draws, coverage: Limits | None = None) -> N
         raise ModelError(f"{model.name} has no mergers: its density is zero everywhere")
     peaks = log_density[:, inside].max(axis=1)
     for row in np.flatnonzero(np.isfinite(peaks) & (np.abs(peaks) > LARGEST_LOG_DENSITY)):
-        at = ", ".join(f"{name} = {column[row]:.4g}" for name, column in draws.items())
+        at = describe_draw(draws, row)
         raise ModelError(
             f"{model.name} is too steep to compute: its ln density peaks at {peaks[row]:.3g}, "
             f"at {at}"
@@ -78,23 +79,21 @@ def check_model(model: Model, draws: Draws, coverage: Limits | None = None) -> N
             f"{coverage.min_mass:.3g} to {coverage.max_mass:.3g} M☉; narrow it, or cut it off "
             "with --min-mass and --max-mass"
         )
-    if model.spin is not None:
+    if population.spin_columns:
         _check_spin_normalisation(model, {n: c[inside] for n, c in columns.items()}, draws)
 
 
 def _check_spin_normalisation(model: Model, columns: Values, draws: Draws) -> None:
     """Otherwise the rate and the evidence would be off by its area."""
-    assert model.spin is not None
-    alone = model.population.spin_alone()
     volume = np.prod([np.ptp(SPIN_RANGES[name]) for name in model.population.spin_columns])
-    density = volume * np.exp(alone.tabulate(columns, draws))
-    area, error = density.mean(axis=1), density.std(axis=1) / np.sqrt(density.shape[1])
-    wrong = (np.abs(area - 1) > 0.02 + 6 * error) & (error < 0.1 * area)
-    if wrong.any():
-        raise ModelError(
-            f"{model.name}: the spin part {model.spin.name} must integrate to 1, "
-            f"not {area[wrong][0]:.3g}"
-        )
+    table = volume * np.exp(model.population.coarse().log_spin_density(columns, draws))
+    for density in (row[np.isfinite(row)] for row in table if np.isfinite(row).sum() > 100):
+        area, error = density.mean(), density.std() / np.sqrt(len(density))
+        if abs(area - 1) > 0.02 + 6 * error and error < 0.1 * area:
+            raise ModelError(
+                f"{model.name}: the spin density of {model.settings()['spin']} must integrate to "
+                f"1 over {', '.join(model.population.spin_columns)}, not {area:.3g}"
+            )
 
 
 def explain_invalid(name: str, population: Population, columns: Values, draws: Draws) -> NoReturn:
@@ -102,23 +101,16 @@ def explain_invalid(name: str, population: Population, columns: Values, draws: D
     draw, point = np.nonzero(~(population.tabulate(columns, draws) < np.inf))
     if not len(draw):
         raise ModelError(f"{name} returns NaN or infinity for some parameter values")
-    values = {key: float(column[draw[0]]) for key, column in draws.items()}
-    binary = {key: float(column[point[0]]) for key, column in columns.items()}
-    where = {key: binary[key] for key in ("mass_1", "mass_2", "redshift")} | values
-    at = ", ".join(f"{key} = {value:.4g}" for key, value in where.items())
+    values, binary = select_draws(draws, draw[:1]), select_draws(columns, point[:1])
+    at = describe_draw({key: binary[key] for key in ("mass_1", "mass_2", "redshift")} | values, 0)
     with using("single"):
-        scope = population.scope(
-            {key: jnp.full(1, x) for key, x in binary.items()},
-            {key: jnp.asarray(x) for key, x in values.items()},
-        )
-        for part in population.parts:
+        scope = population.scope(*jax.tree.map(jnp.asarray, (binary, select_draws(values, 0))))
+        for part in population.component.leaves():
             log_density = np.asarray(part.log_density(scope))
             if np.all(log_density < np.inf):
                 continue
             fault = "NaN" if np.isnan(log_density).any() else "infinity"
-            progenitors = {"progenitor_mass": jnp.geomspace(1, 300, 512)}
-            for piece in part.densities():
-                if not piece.logarithmic and np.any(piece.formula(scope | progenitors) < 0):
-                    fault = "a negative density"
+            if part.is_negative(scope):
+                fault = "a negative density"
             raise ModelError(f"{name}: {part.name} returns {fault} at {at}")
     raise ModelError(f"{name} returns NaN or infinity at {at}")

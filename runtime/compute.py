@@ -1,7 +1,7 @@
 """JAX settings, and running compiled functions on every core."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
@@ -114,16 +114,16 @@ def padded_slice(column: np.ndarray, start: int, size: int, dtype: Any = None) -
 
 
 def in_batches(
-    function: Callable[[dict[str, np.ndarray]], Any],
-    columns: Mapping[str, np.ndarray],
+    function: Callable[[Any], Any],
+    columns: Any,
     size: int,
     precision: Precision = "single",
 ) -> Any:
     """Apply `function` to rows of `columns`, always `size` at a time so that it compiles once."""
-    count = len(next(iter(columns.values())))
+    count = len(jax.tree.leaves(columns)[0])
 
     def batch(start: int) -> Any:
-        rows = {name: padded_slice(column, start, size) for name, column in columns.items()}
+        rows = jax.tree.map(lambda column: padded_slice(column, start, size), columns)
         return jax.device_get(function(rows))
 
     results = threaded(batch, range(0, count, size), precision)

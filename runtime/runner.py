@@ -17,8 +17,8 @@ import numpy as np
 from bhpop.runtime.compilations import keep_compilations
 from bhpop.runtime.compute import CORES, serial_blas, sharing_cores
 from bhpop.runtime.errors import BhpopError, InputError, require_count
-from bhpop.runtime.journal import Journal
 from bhpop.runtime.progress import announce, progress_bar
+from bhpop.runtime.storage.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
     from distributed.deploy import Cluster
@@ -127,15 +127,15 @@ def run_tasks[Outcome](
 
 
 def run_catalogs(
-    job: Callable[[int], dict[str, Any]], count: int, journal: Journal, scheduler: Scheduler
+    job: Callable[[int], dict[str, Any]], count: int, checkpoint: Checkpoint, scheduler: Scheduler
 ) -> list[dict[str, Any]]:
-    """job(0) to job(count − 1), each saved as it ends, and skipped if the journal has it."""
+    """job(0) to job(count − 1), each saved as it ends, and skipped if the checkpoint has it."""
     names = [f"catalog-{number}.json" for number in range(count)]
-    missing = [number for number, name in enumerate(names) if not journal.has(name)]
+    missing = [number for number, name in enumerate(names) if not checkpoint.has(name)]
     if len(missing) < count:
         announce(f"Resuming: {count - len(missing):,} of {count:,} catalogs are done")
     with progress_bar("Catalogs", len(missing), "catalogs") as bar:
         for number, record in run_tasks(job, missing, scheduler) if missing else ():
-            journal.write(names[number], record)
+            checkpoint.write(names[number], record)
             bar.update()
-    return [journal.read(name) for name in names]
+    return [checkpoint.read(name) for name in names]

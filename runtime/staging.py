@@ -6,14 +6,17 @@ once for each draw, without its author having to think about it. The first stage
 time to compile, and one compilation of it serves data of every size.
 """
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun
+from jax.extend.core.primitives import jit_p
 
 from bhpop.runtime.compute import (
     Precision,
@@ -45,23 +48,28 @@ class Staged:
         self,
         function: Callable[[Named, Named], Any],
         columns: Iterable[str],
-        values: Iterable[str],
+        shapes: Mapping[str, tuple[int, ...]],
         precision: Precision,
     ) -> None:
-        self.columns, self.values, self.precision = sorted(columns), sorted(values), precision
-        dtype = float_type(precision)
+        self.columns, self.shapes = sorted(columns), dict(sorted(shapes.items()))
+        self.precision, dtype = precision, float_type(precision)
         traced = jax.make_jaxpr(lambda *given: jnp.broadcast_to(function(*given), (LANES,)))(
             dict.fromkeys(self.columns, jax.ShapeDtypeStruct((LANES,), dtype)),
-            dict.fromkeys(self.values, jax.ShapeDtypeStruct((), dtype)),
+            {name: jax.ShapeDtypeStruct(shape, dtype) for name, shape in shapes.items()},
         )
         self._first, self._second = _split(traced, len(self.columns))
-        self._prepare_batch = kernel(
-            partial(over_some_draws, lambda row: self._first(*row), start=0, room=BATCH_DRAWS)
-        )
+        ends = np.cumsum([0, *map(math.prod, self.shapes.values())])
+
+        def from_row(row: Any) -> list[Any]:
+            places = zip(pairwise(ends), self.shapes.values(), strict=True)
+            return self._first(*(row[slice(*span)].reshape(shape) for span, shape in places))
+
+        self._prepare_batch = kernel(partial(over_some_draws, from_row, start=0, room=BATCH_DRAWS))
 
     def prepare(self, values: Named) -> list[Any]:
+        """The first stage, for one draw."""
         dtype = float_type(self.precision)
-        return self._first(*(jnp.asarray(values[name], dtype) for name in self.values))
+        return self._first(*(jnp.asarray(values[name], dtype) for name in self.shapes))
 
     def finish(self, columns: Named, prepared: list[Any]) -> Any:
         shape = next(iter(columns.values())).shape
@@ -76,9 +84,8 @@ class Staged:
     ) -> list[Result]:
         """function(rows of `draws`, their first stage) for each batch, spread over the cores."""
         count = len(next(iter(draws.values())))
-        table = np.empty((count, len(self.values)), float_type(self.precision))
-        for place, name in enumerate(self.values):
-            table[:, place] = draws[name]
+        columns = [np.broadcast_to(draws[n], (count, *shape)) for n, shape in self.shapes.items()]
+        table = np.column_stack([np.empty((count, 0)), *columns]).astype(float_type(self.precision))
 
         def batch(rows: slice) -> Result:
             length = rows.stop - rows.start
@@ -89,6 +96,8 @@ class Staged:
 
 
 def _split(traced: ClosedJaxpr, data_inputs: int) -> tuple[Callable[..., list[Any]], ...]:
+    if any(map(_is_own_jit, traced.jaxpr.eqns)):
+        traced = jax.make_jaxpr(partial(_inlined, traced))(*traced.in_avals)
     whole = traced.jaxpr
     data_variables, value_variables = whole.invars[:data_inputs], whole.invars[data_inputs:]
     late, early_steps, late_steps = set(data_variables), [], []
@@ -110,6 +119,32 @@ def _split(traced: ClosedJaxpr, data_inputs: int) -> tuple[Callable[..., list[An
         stage(value_variables, early_steps, handed),
         stage(data_variables + handed, late_steps, whole.outvars),
     )
+
+
+def _is_own_jit(step: Any) -> bool:
+    """jax.numpy's functions are jitted too, but opening them would hand over broadcast arrays."""
+    return (
+        step.primitive is jit_p
+        and jax.__path__[0] not in step.params["jaxpr"].jaxpr.debug_info.func_src_info
+    )
+
+
+def _inlined(traced: ClosedJaxpr, *inputs: Any) -> list[Any]:
+    """Evaluate with the user's `jax.jit` opened, which could only go to one stage whole."""
+    whole = traced.jaxpr
+    known = dict(zip([*whole.constvars, *whole.invars], [*traced.consts, *inputs], strict=True))
+
+    def read(atoms: list[Any]) -> list[Any]:
+        return [atom.val if isinstance(atom, Literal) else known[atom] for atom in atoms]
+
+    for step in whole.eqns:
+        if _is_own_jit(step):
+            results = _inlined(step.params["jaxpr"], *read(step.invars))
+        else:
+            options = step.primitive.get_bind_params(step.params)
+            results = jax.tree.leaves(step.primitive.bind(*read(step.invars), **options))
+        known.update(zip(step.outvars, results, strict=True))
+    return read(whole.outvars)
 
 
 def _variables(atoms: list[Any]) -> list[Any]:

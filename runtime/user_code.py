@@ -2,14 +2,21 @@
 
 import hashlib
 import importlib.util
+import pkgutil
 import sys
 import traceback
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from bhpop.runtime.errors import BhpopError, InputError, ModelError
-from bhpop.runtime.formats import provenance, reading
+from bhpop.runtime.storage.formats import provenance, reading
+
+
+def module_names(package: ModuleType) -> list[str]:
+    """Those inside a package, so that a new file needs no registering."""
+    return sorted(found.name for found in pkgutil.iter_modules(package.__path__))
 
 
 def split_reference(text: str) -> tuple[Path, str] | None:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from bhpop.populations.model import Model
-from bhpop.runtime.journal import Journal
 from bhpop.runtime.runner import task_generator
+from bhpop.runtime.storage.checkpoint import Checkpoint
 from bhpop.sbi_runs.summaries import FEATURES, summarise_data
-from bhpop.simulators.detector import Detector
-from bhpop.simulators.observing import observe
+from bhpop.simulators.detector.sensitivity import Detector
+from bhpop.simulators.mock.observing import observe
 
 SHARD = 128
 
@@ -18,14 +18,14 @@ SHARD = 128
 def simulate_summaries(
     model: Model, detector: Detector, catalogs: int, n_events: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Prior draws as unit-normal scores, and the (catalogs, events, features) that they give."""
-    values = model.draw_prior(catalogs, rng)
-    data = observe(model, values, n_events, detector, rng).data
+    """Prior draws as unit-normal latent, and the (catalogs, events, features) that they give."""
+    latent = model.draw_latent(catalogs, rng)
+    data = observe(model, model.prior_map.values(latent), n_events, detector, rng).data
     # A few thousand events at a time stay in the cache.
     step = max(2000 // n_events, 1)
     pieces = [data.rows(np.s_[start : start + step]) for start in range(0, catalogs, step)]
     features = np.concatenate([summarise_data(piece, detector, rng) for piece in pieces])
-    return model.prior_map.scores(values), features
+    return latent, features
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,10 @@ class ShardJob:
 
     def __call__(self, number: int) -> np.ndarray:
         rng = task_generator(self.seed, number)
-        scores, features = simulate_summaries(self.model, self.detector, SHARD, self.n_events, rng)
-        layout = [("scores", "f4", scores.shape[1:]), ("features", "f2", features.shape[1:])]
+        latent, features = simulate_summaries(self.model, self.detector, SHARD, self.n_events, rng)
+        layout = [("scores", "f4", latent.shape[1:]), ("features", "f2", features.shape[1:])]
         shard = np.empty(SHARD, layout)
-        shard["scores"], shard["features"] = scores, features
+        shard["scores"], shard["features"] = latent, features
         return shard
 
 
@@ -48,7 +48,7 @@ class ShardJob:
 class Bank:
     """Events are independent, so any of a catalog's events are a smaller catalog."""
 
-    journal: Journal
+    checkpoint: Checkpoint
 
     @staticmethod
     def shard_bytes(n_events: int) -> int:
@@ -56,8 +56,10 @@ class Bank:
 
     def _listed(self) -> dict[int, bool]:
         """Whether each shard on disk is whole, by its number."""
-        names = (re.fullmatch(r"shard-(\d+)\.npy", p.name) for p in self.journal.folder.iterdir())
-        return {int(name[1]): self.journal.has(name[0]) for name in names if name}
+        names = (
+            re.fullmatch(r"shard-(\d+)\.npy", p.name) for p in self.checkpoint.folder.iterdir()
+        )
+        return {int(name[1]): self.checkpoint.has(name[0]) for name in names if name}
 
     def numbers(self) -> list[int]:
         """The numbers of the whole shards."""
@@ -69,12 +71,12 @@ class Bank:
             self.add(number, job(number))
 
     def add(self, number: int, shard: np.ndarray) -> None:
-        with self.journal.writing(f"shard-{number}.npy") as path:
+        with self.checkpoint.writing(f"shard-{number}.npy") as path:
             np.save(path, shard)
 
     def catalogs(
         self, number: int, n_events: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        shard = np.load(self.journal.folder / f"shard-{number}.npy")
+        shard = np.load(self.checkpoint.folder / f"shard-{number}.npy")
         chosen = rng.permutation(shard["features"].shape[1])[:n_events]
         return shard["scores"].copy(), np.take(shard["features"], chosen, axis=1)

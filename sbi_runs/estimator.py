@@ -17,11 +17,11 @@ from bhpop.populations import registry
 from bhpop.populations.model import Model
 from bhpop.runtime.compute import random_generator
 from bhpop.runtime.errors import FitError, InputError, require_count
-from bhpop.runtime.formats import read_json, reading, write_json
-from bhpop.sbi_runs.familiarity import Familiarity
+from bhpop.runtime.storage.formats import read_json, reading, write_json
 from bhpop.sbi_runs.network import Architecture, Network
+from bhpop.sbi_runs.out_of_distribution import OutOfDistributionCheck
 from bhpop.sbi_runs.summaries import summarise_events
-from bhpop.simulators.detector import FILE_NAME, Detector
+from bhpop.simulators.detector.sensitivity import FILE_NAME, Detector
 
 SETTINGS, WEIGHTS = "estimator.json", "weights.npz"
 SHIPPED_FOLDER = Path(__file__).parent / "estimators"
@@ -34,7 +34,7 @@ MIN_SAMPLES = 200
 
 @dataclass(frozen=True)
 class NeuralPosterior:
-    """One catalog's posterior over the priors' unit-normal scores."""
+    """One catalog's posterior over the priors' unit-normal latent."""
 
     model: Model
     network: Network
@@ -56,14 +56,14 @@ class NeuralPosterior:
 
     def draw_allowed(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """Draws that meet the model's constraint."""
-        scores = np.empty((0, self.model.prior_map.dimensions))
+        latent = np.empty((0, self.model.prior_map.dimensions))
         for _ in range(20):
             fresh = self.draw(count, rng)
-            scores = np.vstack(
-                [scores, fresh[self.model.allowed(self.model.prior_map.values(fresh))]]
+            latent = np.vstack(
+                [latent, fresh[self.model.allowed(self.model.prior_map.values(fresh))]]
             )
-            if len(scores) >= count:
-                return scores[:count]
+            if len(latent) >= count:
+                return latent[:count]
         raise FitError(f"nearly all of the network's draws break {self.model.name}'s constraint")
 
 
@@ -74,7 +74,7 @@ class Estimator:
     model: Model
     detector: Detector
     network: Network
-    familiarity: Familiarity
+    familiarity: OutOfDistributionCheck
     training: Mapping[str, Any]
 
     @property
@@ -116,15 +116,15 @@ class Estimator:
         require_read(events, Catalog, "read_events")
         features = summarise_events(events, self.detector)
         self.require_familiar(events, features)
-        scores = self.given(features).draw_allowed(count, random_generator(seed))
-        means = np.abs(scores[:ROWS_AT_ONCE].mean(axis=0))
+        latent = self.given(features).draw_allowed(count, random_generator(seed))
+        means = np.abs(latent[:ROWS_AT_ONCE].mean(axis=0))
         if count > 100 and means.max() > MAX_MEAN_SCORE:
             raise InputError(
-                f"these events push {self.model.free_parameters[means.argmax()]} far into its "
+                f"these events push {self.model.latent_names()[means.argmax()]} far into its "
                 "prior's tail, where the network has seen almost no catalogs; check the data, or "
                 "pass --injections"
             )
-        return Posterior(self.model.reported(self.model.prior_map.values(scores)))
+        return Posterior(self.model.reported(self.model.prior_map.values(latent)))
 
     def require_match(self, model: Model | None, detector: Detector | None, place: str) -> None:
         if detector is not None and detector.digest() != self.detector.digest():
@@ -168,7 +168,7 @@ class Estimator:
                     f"{folder / FILE_NAME}: is not the detector that it was trained for"
                 )
             network = Network(Architecture(**stored["architecture"]))
-            familiarity = Familiarity.read(stored["familiarity"])
+            familiarity = OutOfDistributionCheck.read(stored["familiarity"])
         with reading(folder / WEIGHTS, "a network's weights"), np.load(folder / WEIGHTS) as weights:
             network.with_weights(weights)
         return cls(restored, detector, network, familiarity, stored["training"])

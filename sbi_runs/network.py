@@ -45,7 +45,7 @@ class Architecture:
 class Network(nn.Module):
     """Averaging over events makes it blind to their order.
 
-    It works on the priors' unit-normal scores, so no draw can leave the prior. A predicted mean
+    It works on the priors' unit-normal latent, so no draw can leave the prior. A predicted mean
     and covariance take up the narrowing with catalog size, and leave only the shape to the flow.
     """
 
@@ -103,10 +103,10 @@ class Network(nn.Module):
         lower[:, rows, columns] = raw[:, 2 * size :]
         return mean, lower * log_diagonal.exp()[:, None, :], log_diagonal.sum(dim=1)
 
-    def log_density(self, scores: Tensor, hidden: Tensor) -> Tensor:
-        """For `scores` of shape (draws, catalogs, parameters)."""
+    def log_density(self, latent: Tensor, hidden: Tensor) -> Tensor:
+        """For `latent` of shape (draws, catalogs, parameters)."""
         mean, matrix, log_determinant = self._whitening(hidden)
-        whitened = torch.einsum("cij,dcj->dci", matrix, scores - mean)
+        whitened = torch.einsum("cij,dcj->dci", matrix, latent - mean)
         result: Tensor = self.flow.log_prob(whitened, self.context(hidden)) + log_determinant
         return result
 

@@ -7,11 +7,15 @@ from scipy.optimize import brentq
 from scipy.special import ndtri
 
 from bhpop.catalogs.events import Catalog
-from bhpop.populations.binaries import log_primary_over_chirp
-from bhpop.populations.cosmology import choose_cosmology
-from bhpop.populations.numerics import midpoints
-from bhpop.simulators.detector import Detector, table_coordinates
-from bhpop.simulators.measurement import Observations, log_sampling_prior, posterior_coordinates
+from bhpop.populations.core.binaries import log_primary_over_chirp
+from bhpop.populations.core.numerics import midpoints
+from bhpop.populations.redshift.cosmology import choose_cosmology
+from bhpop.simulators.detector.sensitivity import Detector, table_coordinates
+from bhpop.simulators.measurement.observations import (
+    Observations,
+    log_sampling_prior,
+    posterior_coordinates,
+)
 
 MEASURED = ("chirp mass", "mass ratio", "distance")
 FEATURES = (*MEASURED, *(f"width in {name}" for name in MEASURED), "primary mass", "secondary mass")

@@ -16,15 +16,15 @@ from bhpop.populations import registry
 from bhpop.populations.model import Model
 from bhpop.populations.validation import check_model
 from bhpop.runtime.errors import FitError, InputError, ModelError, require_count, require_positive
-from bhpop.runtime.journal import Journal, open_journal
 from bhpop.runtime.progress import progress_bar
 from bhpop.runtime.runner import Scheduler, run_tasks, task_generator
+from bhpop.runtime.storage.checkpoint import Checkpoint, open_checkpoint
 from bhpop.sbi_runs.bank import SHARD, Bank, ShardJob
 from bhpop.sbi_runs.estimator import Estimator
-from bhpop.sbi_runs.familiarity import Familiarity
 from bhpop.sbi_runs.network import Architecture, Network, seeded
-from bhpop.simulators.detector import Detector
-from bhpop.simulators.observing import within_reach
+from bhpop.sbi_runs.out_of_distribution import OutOfDistributionCheck
+from bhpop.simulators.detector.sensitivity import Detector
+from bhpop.simulators.mock.observing import inside_horizon
 
 SIMULATION_SHARE = 0.25
 MAX_BANK_BYTES = 4e9
@@ -61,15 +61,15 @@ def train_estimator(
     scheduler: Scheduler = None,
 ) -> Estimator:
     _check_request(model, event_range, minutes, catalogs)
-    model = within_reach(model, [detector])
+    model = inside_horizon(model, [detector])
     check_model(model, model.draw_prior(32))
     settings = {"event_range": event_range, "minutes": minutes, "catalogs": catalogs, "seed": seed}
     identity = {"model": registry.fingerprint(model), "detector": detector.digest()}
-    with open_journal(folder, identity | settings) as journal:
-        bank, rng = Bank(journal), task_generator(seed)
+    with open_checkpoint(folder, identity | settings) as checkpoint:
+        bank, rng = Bank(checkpoint), task_generator(seed)
         with seeded(rng):
             network = Network(Architecture(model.prior_map.dimensions))
-        progress = _resume(journal, network)
+        progress = _resume(checkpoint, network)
         bank.repair(job := ShardJob(model, detector, event_range[1], seed))
         if not progress.steps:
             _simulate(job, bank, progress, 60 * minutes * SIMULATION_SHARE, catalogs, scheduler)
@@ -80,7 +80,7 @@ def train_estimator(
         def simulated(size: int) -> np.ndarray:
             return np.vstack([bank.catalogs(n, size, rng)[1] for n in numbers[:FAMILIAR_SHARDS]])
 
-        familiarity = Familiarity.of(simulated, event_range)
+        familiarity = OutOfDistributionCheck.of(simulated, event_range)
     timed_out = progress.steps < MAX_PASSES * (len(numbers) - _held_out(numbers)) / SHARDS_PER_STEP
     training = {
         "settings": settings,
@@ -101,18 +101,18 @@ def _check_request(
     require_positive("the training time", minutes)
     if catalogs is not None:
         require_count("the number of training catalogs", catalogs, MIN_SHARDS * SHARD, 10**8)
-    if model.spin is not None:
+    if model.population.spin_columns:
         raise ModelError(f"{model.name}: the network does not see spins; use a model without them")
     if not model.free_parameters:
         raise InputError(f"every parameter of {model.name} is fixed: nothing to learn")
 
 
-def _resume(journal: Journal, network: Network) -> Progress:
-    if journal.has(CHECKPOINT):
-        with np.load(journal.folder / CHECKPOINT) as saved:
+def _resume(checkpoint: Checkpoint, network: Network) -> Progress:
+    if checkpoint.has(CHECKPOINT):
+        with np.load(checkpoint.folder / CHECKPOINT) as saved:
             network.with_weights(saved)
             return Progress(**{name: saved[name].tolist() for name in asdict(Progress())})
-    return Progress(**journal.read("clock.json")) if journal.has("clock.json") else Progress()
+    return Progress(**checkpoint.read("clock.json")) if checkpoint.has("clock.json") else Progress()
 
 
 def _simulate(
@@ -135,7 +135,7 @@ def _simulate(
             bank.add(number, shard)
             done.add(number)
             progress.simulation_seconds = time.monotonic() - start
-            bank.journal.write("clock.json", {"simulation_seconds": progress.simulation_seconds})
+            bank.checkpoint.write("clock.json", {"simulation_seconds": progress.simulation_seconds})
             share = min(max(len(done) / wanted, progress.simulation_seconds / seconds), 1)
             bar.update(int(100 * share) - bar.n)
 
@@ -155,10 +155,10 @@ def _batches(
 
 def _loss(network: Network, batches: Iterator[tuple[np.ndarray, np.ndarray]]) -> torch.Tensor:
     like = network.entry.weight
-    scores, features = zip(
+    latent, features = zip(
         *([torch.from_numpy(a).to(like) for a in b] for b in batches), strict=True
     )
-    return -network.log_density(torch.cat(scores)[None], network.embed(features)).mean()
+    return -network.log_density(torch.cat(latent)[None], network.embed(features)).mean()
 
 
 def _optimise(
@@ -201,7 +201,7 @@ def _optimise(
                     _note(
                         progress, float(_loss(network, _batches(bank, held_out, span, same_events)))
                     )
-                with bank.journal.writing(CHECKPOINT) as path:
+                with bank.checkpoint.writing(CHECKPOINT) as path:
                     np.savez(path, allow_pickle=False, **network.weights(), **asdict(progress))
                 bar.set_postfix_str(f"validation loss {progress.losses[-1]:.2f}", refresh=False)
                 bar.update(int(100 * min(progress.share / progress.end, 1)) - bar.n)

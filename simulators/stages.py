@@ -15,23 +15,28 @@ from dataclasses import dataclass
 
 import jax.numpy as jnp
 
-from bhpop.populations.chain import TAPER_START, RemnantChain, log_tail_shape, log_taper
-from bhpop.populations.numerics import Array, log_normal
-from bhpop.populations.parts import Scope
-from bhpop.populations.population import Population
-from bhpop.simulators.detection import Signals, detect
-from bhpop.simulators.measurement import Observations, measure
+from bhpop.populations.core.blocks import log_normal
+from bhpop.populations.core.formula import Scope
+from bhpop.populations.core.numerics import Array
+from bhpop.populations.core.population import Population
+from bhpop.populations.stellar.population import (
+    TAPER_START,
+    ProgenitorPopulation,
+    log_tail_shape,
+    log_taper,
+)
+from bhpop.simulators.detector.detection import Signals, detect
+from bhpop.simulators.measurement.observations import Observations, measure
 
 SCATTER_REACH = 6.0
 
 
 def redshifts(population: Population, scope: Scope) -> Array:
     """Mergers per unit redshift and detector time (G eq. 9)."""
-    rate = 0.0 if population.rate is None else population.rate.log_density(scope)
-    return rate + scope["log_spacetime_volume"]
+    return population.rate.log_density(scope) + scope["log_spacetime_volume"]
 
 
-def progenitors(chain: RemnantChain, scope: Scope, uniform: Array) -> tuple[Array, Array]:
+def progenitors(chain: ProgenitorPopulation, scope: Scope, uniform: Array) -> tuple[Array, Array]:
     """ln(progenitor mass)."""
     low, high = chain.log_progenitor_range
     log_mass = low + (high - low) * uniform
@@ -39,7 +44,7 @@ def progenitors(chain: RemnantChain, scope: Scope, uniform: Array) -> tuple[Arra
 
 
 def remnants(
-    chain: RemnantChain, scope: Scope, log_progenitor: Array, uniform: Array
+    chain: ProgenitorPopulation, scope: Scope, log_progenitor: Array, uniform: Array
 ) -> tuple[Array, Array]:
     """ln(mass) of the progenitor's remnant, with log-normal scatter (G eqs. 3 and 4)."""
     score = SCATTER_REACH * (2 * uniform - 1)
@@ -48,7 +53,7 @@ def remnants(
 
 
 def second_generation(
-    chain: RemnantChain, scope: Scope, log_progenitor: Array, uniform: Array
+    chain: ProgenitorPopulation, scope: Scope, log_progenitor: Array, uniform: Array
 ) -> tuple[Array, Array]:
     """ln(mass) in the tail (G eq. 6).
 
@@ -68,7 +73,7 @@ def second_generation(
 def pairing(population: Population, scope: Scope) -> Array:
     """The taper on both masses, the limits, and the pairing function (G eq. 7)."""
     mass_1, mass_2 = scope["mass_1"], scope["mass_2"]
-    function = 0.0 if population.pairing is None else population.pairing.log_density(scope)
+    function = population.pairing.log_density(scope)
     inside = population.limits.contain(mass_1, mass_2, 0.0) & (mass_2 > TAPER_START)
     return jnp.where(inside, function + log_taper(mass_1) + log_taper(mass_2), -jnp.inf)
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 from bhpop.populations.registry import BUILT_IN
-from bhpop.simulators.resampling import each_population_weight
+from bhpop.simulators.sources.resampling import each_population_weight
 
 # The models that reference.json has values for.
 REFERENCED = [name for name in BUILT_IN if name != "linear-truncated"]
@@ -15,6 +15,12 @@ def assert_plots(result, *others):
         figure = getattr(result, name)()
         figure.draw_without_rendering()
         assert any(axes.has_data() for axes in figure.axes), name
+
+
+def prior_at(model, sigmas):
+    """Each free parameter's value so many standard deviations into its prior."""
+    values = model.prior_map.values(np.outer(sigmas, np.ones(model.prior_map.dimensions)))
+    return {name: values[name] for name in model.free_parameters}
 
 
 def log_population_weights(model, draws, samples, place):

@@ -7,7 +7,7 @@ import numpy as np
 import bhpop
 from bhpop.catalogs.events import Catalog
 from bhpop.catalogs.injections import Injections
-from bhpop.simulators.calibration import all_under_reference
+from bhpop.simulators.detector.calibration import all_under_reference
 
 
 def _with_log_prior(holder, change, cosmology):

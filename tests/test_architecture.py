@@ -1,8 +1,12 @@
 import ast
+import inspect
+import pkgutil
 import re
 import runpy
 import subprocess
 import sys
+import tomllib
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -43,16 +47,58 @@ def test_layers_import_only_what_is_below_them(layer):
 
 
 def test_every_public_name_loads_and_no_module_shadows_one():
-    assert all(callable(getattr(bhpop, name)) for name in bhpop.__all__)
-    assert not {path.stem for path in (ROOT / "interface").glob("*.py")} & set(bhpop.__all__)
-    assert {name for names in bhpop._HOMES.values() for name in names} == set(bhpop.__all__)
+    functions = [name for name in bhpop.__all__ if callable(getattr(bhpop, name))]
+    assert set(bhpop.__all__) - set(functions) == {"blocks", "components"}
+    assert not {path.stem for path in (ROOT / "interface").iterdir()} & set(functions)
+
+
+def test_every_folder_is_installed_and_small():
+    packages = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"][
+        "packages"
+    ]
+    for layer in (*MAY_IMPORT, "interface"):
+        for folder in (path.parent for path in (ROOT / layer).rglob("__init__.py")):
+            assert (
+                ".".join(("bhpop", *folder.relative_to(ROOT).parts)).replace(".interface", "")
+                in packages
+            )
+            assert len(list(folder.glob("[!_]*.py"))) <= 13
+
+
+def test_every_public_definition_has_a_docstring():
+    """A method that overrides another inherits its docstring."""
+    names = [found.name for found in pkgutil.walk_packages(bhpop.__path__, "bhpop.")]
+    missing = []
+    for module in (import_module(name) for name in names if not name.endswith("__main__")):
+        for node in ast.parse(inspect.getsource(module)).body:
+            if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name[0] != "_":
+                missing += [f"{module.__name__}.{node.name}"] * (not ast.get_docstring(node))
+                methods = [
+                    n.name
+                    for n in node.body
+                    if isinstance(node, ast.ClassDef) and isinstance(n, ast.FunctionDef)
+                ]
+                missing += [
+                    f"{module.__name__}.{node.name}.{name}"
+                    for name in methods
+                    if name[0] != "_"
+                    and not any(
+                        getattr(vars(base).get(name), "__doc__", None)
+                        for base in getattr(module, node.name).__mro__
+                        if name in vars(base)
+                    )
+                ]
+    assert not missing
 
 
 @pytest.mark.parametrize(
     ("code", "absent"),
     [
         ("import bhpop.cli as c; c.main(['fit', '--modle', 'x'])", ["jax", "torch"]),
-        ("import bhpop.cli as c\ntry: c.main(['--help'])\nexcept SystemExit: 0", ["jax", "torch"]),
+        (
+            "import bhpop.cli as c\ntry: c.main(['train', '--help'])\nexcept SystemExit: 0",
+            ["jax", "torch"],
+        ),
         (
             "import bhpop; bhpop.fit, bhpop.simulate, bhpop.recover, bhpop.forecast",
             ["torch", "matplotlib", "distributed"],
@@ -70,6 +116,8 @@ def test_the_api_reference_is_current():
 
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
 def test_the_docs_show_the_examples_that_the_tests_run(path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-model.md").read_text(), re.S)
+    blocks = re.findall(
+        r"```python\n(.*?)```", "".join(page.read_text() for page in ROOT.glob("docs/*.md")), re.S
+    )
     assert path.read_text() in blocks
     assert len(path.read_text().splitlines()) < 30

@@ -13,7 +13,7 @@ import bhpop
 from bhpop.catalogs.weights import log_unit_normal
 from bhpop.cli import main
 from bhpop.sbi_runs.estimator import NeuralPosterior
-from bhpop.studies.power import threshold
+from bhpop.studies.forecast.power import threshold
 
 pytestmark = pytest.mark.validate
 TESTS = Path(__file__).parent

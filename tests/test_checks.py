@@ -7,8 +7,8 @@ from helpers import assert_plots, log_population_weights
 
 import bhpop
 from bhpop.cli import main
-from bhpop.studies.carbon import GapEdge
-from bhpop.studies.robustness import thinned
+from bhpop.studies.posterior.carbon import GapEdge
+from bhpop.studies.posterior.robustness import thinned
 
 MODEL = bhpop.model("truncated", priors={"m_min": 6, "beta": 1.3})
 

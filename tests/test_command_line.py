@@ -12,8 +12,8 @@ import h5py
 import pytest
 
 import bhpop
-from bhpop.arguments import build_parser
 from bhpop.cli import main
+from bhpop.cli.parser import build_parser
 from bhpop.runtime import progress
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -67,7 +67,8 @@ MISTAKES = {
     "recover --model truncated --catalogs 1000000": "from 1 to 100,000",
     "recover --model truncated --route nueral": "did you mean neural",
     "recover --model truncated --scheduler nonsense://127.0.0.1:1": "no Dask scheduler",
-    "check mock --exclude GW190521": "not a bhpop fit file",
+    "check mock": "not a bhpop fit file",
+    "check mock --exclude GW190521": "needs --events",
     "reproduce golomb-2024 --events mock": "give both --events and --injections",
     f"fit --model progenitr {DATA}": "unknown model 'progenitr'; did you mean progenitor",
     f"fit --model broken.py {DATA}": "broken.py, line 2: NameError",
@@ -78,6 +79,8 @@ MISTAKES = {
     "simulate --model truncated --n-events 5 --rate 20": "either the number of events",
     "simulate --model truncated --n-events 5 --detector o6": "unknown detector",
     "simulate --model truncated --n-events 5 --detector o3:0": "a run must last",
+    "simulate --model truncated --n-events 5 --set beta=1 beta=2": "beta is given twice",
+    "forecast --truth mock --fix beta=1": "takes no --fix",
     "calibrate": "give --injections",
     "compare mock mock": "not a bhpop fit file",
 }

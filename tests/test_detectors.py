@@ -10,17 +10,17 @@ from scipy import stats
 import bhpop
 from bhpop.catalogs.injections import Injections
 from bhpop.catalogs.samples import Samples, SourceFrame
-from bhpop.populations.binaries import Limits
-from bhpop.populations.cosmology import choose_cosmology
-from bhpop.simulators.calibration import all_under_reference
-from bhpop.simulators.detection import detect
-from bhpop.simulators.detector import log_optimal_snr, table_coordinates, table_nodes
-from bhpop.simulators.measurement import posterior_samples
-from bhpop.simulators.mergers import draw_mergers
-from bhpop.simulators.noise import waveform_log_snr
-from bhpop.simulators.observing import observe
-from bhpop.simulators.widths import QUANTITIES, median_chirp_mass, posterior_widths
-from bhpop.studies.detector_checks import largest_gap, source_columns
+from bhpop.populations.core.binaries import Limits
+from bhpop.populations.redshift.cosmology import choose_cosmology
+from bhpop.simulators.detector.calibration import all_under_reference
+from bhpop.simulators.detector.detection import detect
+from bhpop.simulators.detector.noise import waveform_log_snr
+from bhpop.simulators.detector.sensitivity import log_optimal_snr, table_coordinates, table_nodes
+from bhpop.simulators.measurement.observations import posterior_samples
+from bhpop.simulators.measurement.widths import QUANTITIES, median_chirp_mass, posterior_widths
+from bhpop.simulators.mock.observing import observe
+from bhpop.simulators.sources.mergers import draw_mergers
+from bhpop.studies.validation.detector_checks import largest_gap, source_columns
 
 O3 = bhpop.detector("o3")
 

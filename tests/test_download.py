@@ -20,9 +20,9 @@ import numpy as np
 import pytest
 
 import bhpop
+from bhpop.catalogs.download.cache import FileCache
+from bhpop.catalogs.download.releases import O4A, Archives, RemoteFile
 from bhpop.catalogs.event_lists import EVENT_LISTS
-from bhpop.catalogs.fetching import FileCache
-from bhpop.catalogs.releases import O4A, Archives, RemoteFile
 from bhpop.cli import main
 
 MIXTURE = (

@@ -15,8 +15,8 @@ from scipy.io import netcdf_file
 import bhpop
 from bhpop.catalogs.event_lists import EVENT_LISTS, SUPEREVENTS, run_of
 from bhpop.catalogs.events import Catalog, Event
-from bhpop.catalogs.gwosc_table import read_snrs
-from bhpop.catalogs.rereading import describe_data, reread_events
+from bhpop.catalogs.readers.events.gwosc_table import read_snrs
+from bhpop.catalogs.readers.rereading import describe_data, reread_events
 from bhpop.catalogs.stored import write_events
 from bhpop.cli import main
 

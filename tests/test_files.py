@@ -11,9 +11,9 @@ import pytest
 from astropy.cosmology import FlatLambdaCDM
 
 import bhpop
-from bhpop.catalogs.gwosc_table import read_snrs
-from bhpop.runtime.formats import FORMAT_VERSION
-from bhpop.runtime.output import result_folder
+from bhpop.catalogs.readers.events.gwosc_table import read_snrs
+from bhpop.runtime.storage.formats import FORMAT_VERSION
+from bhpop.runtime.storage.output import result_folder
 
 FIXTURES = Path(__file__).parent / "stored"
 

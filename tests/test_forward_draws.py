@@ -5,10 +5,11 @@ from dataclasses import replace
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from helpers import prior_at
 
 import bhpop
 from bhpop.simulators import stages
-from bhpop.studies.goodness_of_fit import draws_against_density
+from bhpop.studies.validation.goodness_of_fit import draws_against_density
 
 FALSE_ALARM = 1e-3
 
@@ -16,9 +17,8 @@ FALSE_ALARM = 1e-3
 def corners(model, count):
     """The lowest and highest corners, then random ones. Open-ended priors stop at 3σ."""
     ends = {}
-    for name, table in model.prior_map.quantiles.items():
+    for name, inner in prior_at(model, [-3, 3]).items():
         support = model.parameters[name].prior.support
-        inner = np.interp([-3, 3], np.linspace(-6, 6, len(table)), table)
         ends[name] = [
             float(getattr(support, f"{e}_bound", x))
             for e, x in zip(("lower", "upper"), inner, strict=True)

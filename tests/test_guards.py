@@ -12,9 +12,9 @@ from bhpop.catalogs.posterior import Posterior
 from bhpop.catalogs.runs import mismatch_with_time
 from bhpop.catalogs.samples import Samples, SourceFrame
 from bhpop.cli import main
-from bhpop.populations.binaries import chirp_mass
+from bhpop.populations.core.binaries import chirp_mass
 from bhpop.populations.registry import BUILT_IN
-from bhpop.studies.prior_limits import prior_limited
+from bhpop.studies.posterior.prior_limits import prior_limited
 
 PEAK = bhpop.model("power-law-peak")
 

@@ -11,7 +11,7 @@ import pytest
 import bhpop
 from bhpop.catalogs.event_lists import RUNS
 from bhpop.catalogs.events import Catalog, Event
-from bhpop.catalogs.injection_files import recorded_choices
+from bhpop.catalogs.readers.injections.files import recorded_choices
 from bhpop.catalogs.stored import write_injections
 
 SPINS = ["a_1", "a_2", "cos_tilt_1", "cos_tilt_2"]

@@ -14,9 +14,9 @@ import bhpop
 from bhpop import cli
 from bhpop.result import Result
 from bhpop.runtime import compilations
-from bhpop.runtime.journal import open_journal
-from bhpop.runtime.output import result_folder
 from bhpop.runtime.runner import run_catalogs
+from bhpop.runtime.storage.checkpoint import open_checkpoint
+from bhpop.runtime.storage.output import result_folder
 from bhpop.sbi_runs.bank import Bank
 
 DAMAGE = {
@@ -42,43 +42,46 @@ def shard(number):
 
 @pytest.mark.parametrize("kind", DAMAGE)
 def test_a_damaged_part_counts_as_not_yet_made(kind, tmp_path):
-    with open_journal(tmp_path, {"seed": 0}) as journal:
-        journal.write("clock.json", {"seconds": 1})
-        with journal.writing("checkpoint.npz") as path:
+    with open_checkpoint(tmp_path, {"seed": 0}) as checkpoint:
+        checkpoint.write("clock.json", {"seconds": 1})
+        with checkpoint.writing("checkpoint.npz") as path:
             np.savez(path, weights=np.arange(100))
         for number in range(3):
-            Bank(journal).add(number, shard(number))
+            Bank(checkpoint).add(number, shard(number))
     parts = ("clock.json", "checkpoint.npz", "shard-1.npy", "settings.json")
-    assert all(map(journal.has, parts))
+    assert all(map(checkpoint.has, parts))
     for name in parts:
         damage(tmp_path / name, kind)
-    with pytest.raises(bhpop.BhpopError, match="seed differs"), open_journal(tmp_path, {"seed": 1}):
+    with (
+        pytest.raises(bhpop.BhpopError, match="seed differs"),
+        open_checkpoint(tmp_path, {"seed": 1}),
+    ):
         pass
-    with open_journal(tmp_path, {"seed": 0}) as journal:
-        assert not any(map(journal.has, parts[:3])) and Bank(journal).numbers() == [0, 2]
-        Bank(journal).repair(shard)
+    with open_checkpoint(tmp_path, {"seed": 0}) as checkpoint:
+        assert not any(map(checkpoint.has, parts[:3])) and Bank(checkpoint).numbers() == [0, 2]
+        Bank(checkpoint).repair(shard)
     assert np.array_equal(np.load(tmp_path / "shard-1.npy"), shard(1))
-    journal.remove()
+    checkpoint.remove()
     assert not tmp_path.exists()
 
 
 def test_only_the_damaged_catalogs_are_made_again(tmp_path):
-    with open_journal(tmp_path, {}) as journal:
+    with open_checkpoint(tmp_path, {}) as checkpoint:
         for number, kind in enumerate([*DAMAGE, None]):
-            journal.write(f"catalog-{number}.json", {"square": "kept"})
+            checkpoint.write(f"catalog-{number}.json", {"square": "kept"})
             if kind:
                 damage(tmp_path / f"catalog-{number}.json", kind)
-        records = run_catalogs(lambda number: {"square": number**2}, 6, journal, None)
+        records = run_catalogs(lambda number: {"square": number**2}, 6, checkpoint, None)
     assert [record["square"] for record in records] == [0, 1, 4, 9, 16, "kept"]
 
 
 def test_parts_whose_settings_are_lost_are_not_trusted(tmp_path):
-    with open_journal(tmp_path, {"seed": 0}) as journal:
-        journal.write("catalog-0.json", {})
+    with open_checkpoint(tmp_path, {"seed": 0}) as checkpoint:
+        checkpoint.write("catalog-0.json", {})
     (tmp_path / "settings-copy.json").unlink()
     damage(tmp_path / "settings.json", "empty")
-    with open_journal(tmp_path, {"seed": 1}) as journal:
-        assert not journal.has("catalog-0.json")
+    with open_checkpoint(tmp_path, {"seed": 1}) as checkpoint:
+        assert not checkpoint.has("catalog-0.json")
 
 
 @pytest.mark.parametrize("finishes", [True, False])
@@ -90,13 +93,13 @@ def test_a_users_files_outlive_the_unfinished_work(finishes, tmp_path, monkeypat
         kind, info = "recovery", {}
 
     def study(options):
-        with open_journal(work, {}) as journal:
+        with open_checkpoint(work, {}) as checkpoint:
             (work / "plots").mkdir()
             for name in mine:
                 (work / name).write_text(f"my {name}")
             if not finishes:
                 raise bhpop.BhpopError("stopped")
-            journal.write("catalog-0.json", {})
+            checkpoint.write("catalog-0.json", {})
         return Saved()
 
     monkeypatch.setitem(cli.SAVING, "recover", ("recovery", study))
@@ -108,7 +111,10 @@ def test_a_users_files_outlive_the_unfinished_work(finishes, tmp_path, monkeypat
 
 def test_a_users_own_settings_file_is_not_taken_for_a_damaged_one(tmp_path):
     (tmp_path / "settings.json").write_text('{"colour": "blue"}')
-    with pytest.raises(bhpop.BhpopError, match=r"holds settings.json"), open_journal(tmp_path, {}):
+    with (
+        pytest.raises(bhpop.BhpopError, match=r"holds settings.json"),
+        open_checkpoint(tmp_path, {}),
+    ):
         pass
     assert names(tmp_path) == ["settings.json"]
 
@@ -122,7 +128,7 @@ def save(folder, overwrite=False):
 def saving_elsewhere(folder):
     """Another process, held while it writes its output."""
     code = (
-        "import sys, pathlib; from bhpop.runtime.output import result_folder\n"
+        "import sys, pathlib; from bhpop.runtime.storage.output import result_folder\n"
         "with result_folder(pathlib.Path(sys.argv[1]), 'test', {}, False) as staged:\n"
         "    (staged / 'numbers.txt').write_text('2'); print(flush=True); sys.stdin.read()"
     )

@@ -6,13 +6,11 @@ import jax
 import numpy as np
 import pytest
 from astropy.cosmology import FlatLambdaCDM
-from helpers import REFERENCED
+from helpers import REFERENCED, prior_at
 
 import bhpop
 from bhpop.catalogs.events import Catalog
-from bhpop.likelihood.exact import Evaluator
-from bhpop.likelihood.subset import Subsets
-from bhpop.likelihood.tuning import tuned
+from bhpop.likelihood.compression.picks import compressed, importance_at
 
 VALUES = {"m_min": 5.0, "alpha_1": -2.0, "beta": 1.5, "m_break": 60.0, "kappa": 2.0}
 
@@ -87,8 +85,8 @@ def test_gradient_matches_finite_differences(mock):
     point = {name: column[0] for name, column in likelihood.model.complete().items()}
     assert likelihood(point)[0] == pytest.approx(likelihood.value_and_gradient(point)[0], abs=2e-3)
     gradient = likelihood.value_and_gradient(point)[1]
-    for name, table in likelihood.model.prior_map.quantiles.items():
-        step = 0.1 * (table[len(table) * 7 // 12] - table[len(table) // 2])
+    for name, span in prior_at(likelihood.model, [0, 1]).items():
+        step = 0.1 * np.ptp(span)
         values = likelihood(point | {name: point[name] + step * np.array([-2, -1, 1, 2])})
         change = values @ np.array([1, -8, 8, -1]) / 6
         assert 2 * step * gradient[name] == pytest.approx(change, rel=0.02, abs=2e-3), name
@@ -107,36 +105,43 @@ def test_the_code_for_a_gpu_gives_the_same_likelihood(mock, monkeypatch):
     assert results(1.5 + 1e-9) == pytest.approx(on_cpu, abs=2e-3)
 
 
-def test_subset_sums_are_unbiased(mock):
-    likelihood = bhpop.Likelihood(bhpop.model("truncated"), mock.events, mock.injections)
-    draws, rng, subsets = (
-        likelihood.model.complete(VALUES),
-        np.random.default_rng(0),
-        Subsets(likelihood),
-    )
-    elsewhere, exact = likelihood.model.draw_prior(8), likelihood.evaluate(VALUES)
-    picked = (subsets.pick(subsets.importance(elsewhere), subsets.quotas, rng) for _ in range(60))
-    results = [subsets.evaluator(subset)(draws) for subset in picked]
-    ratios = np.exp([result.log_detections - exact.log_detections for result in results])
-    assert 0 < ratios.std() < 0.05
-    assert abs(ratios.mean() - 1) < 4 * ratios.std() / np.sqrt(len(ratios))
-
-
-def test_tuned_injections_err_less_at_draws_that_they_have_not_seen(mock):
-    model = bhpop.model("truncated", priors={"alpha_1": "Normal(-1.8, 0.3)", "kappa": 2})
-    likelihood, rng = (
-        bhpop.Likelihood(model, mock.events, mock.injections),
+def test_compressed_sums_are_unbiased(mock):
+    full, rng = (
+        bhpop.Likelihood(mock.model, mock.events, mock.injections).full,
         np.random.default_rng(0),
     )
-    seen, unseen = likelihood.model.draw_prior(1024, 1), likelihood.model.draw_prior(256, 2)
-    subsets = Subsets(likelihood)
-    few = subsets.pick(subsets.importance(model.draw_prior(16)), subsets.quotas // 4, rng)
+    draws, importance = full.model.complete(VALUES), importance_at(full, full.model.draw_prior(8))
+    quotas = np.append(np.full(len(mock.events), 64), 4096)
+    few = [compressed(full.samples, importance, quotas, rng) for _ in range(100)]
+    assert all((part.sizes <= quotas).all() for part in few)
 
-    def error(points):
-        found = Evaluator(model, likelihood.full.population, points, "single")(unseen)
-        return np.std(found.log_detections - likelihood.full(unseen).log_detections)
+    def sums(result):
+        events = result.event_log_likelihood[0] + result.log_detections
+        return np.exp(np.append(events, result.log_detections))
 
-    assert error(*tuned(likelihood.model, [few], likelihood.points, seen)) < 0.7 * error(few)
+    ratios = np.array([sums(replace(full, samples=part)(draws)) for part in few]) / sums(
+        full(draws)
+    )
+    assert 0 < ratios[:, -1].std() < 0.05
+    assert (abs(ratios.mean(axis=0) - 1) < 4 * ratios.std(axis=0) / 10).all()
+
+
+def test_the_traced_likelihood_works_under_jit_grad_and_vmap(mock):
+    model = mock.model.with_priors(m_min=5.0)
+    likelihood = bhpop.Likelihood(model, mock.events, mock.injections)
+    point, kappas = {n: x for n, x in VALUES.items() if n != "m_min"}, np.array([1.0, 2, 3])
+    function, expected = likelihood.as_jax(), likelihood.evaluate(point | {"kappa": kappas})
+    mapped = jax.jit(jax.vmap(lambda kappa: function(point | {"kappa": kappa})))
+    assert np.array(mapped(kappas)) == pytest.approx(expected.log_likelihood, abs=1e-3)
+    slope = np.diff(likelihood(point | {"kappa": [1.9, 2.1]}))[0] / 0.2
+    assert jax.grad(function)(point)["kappa"] == pytest.approx(slope, abs=0.01)
+    details = likelihood.as_jax(details=True)(point | {"rate": 30})
+    assert details.variance == pytest.approx(expected.variance[1], rel=1e-3)
+    assert details.expected_count == pytest.approx(
+        30 * np.exp(expected.log_detections[1]) / 1.2**2, rel=1e-4
+    )
+    with pytest.raises(bhpop.BhpopError, match="give alpha_1"):
+        function({"kappa": 2.0})
 
 
 @pytest.mark.parametrize("name", [name for name in REFERENCED if name != "power-law-peak"])

@@ -9,11 +9,11 @@ from scipy import stats
 
 import bhpop
 from bhpop.runtime.errors import MonteCarloError
-from bhpop.simulators.measurement import Observations, posterior_samples
-from bhpop.simulators.mergers import draw_mergers
-from bhpop.simulators.mock_catalog import draw_catalog
-from bhpop.simulators.plans import make_plan
-from bhpop.studies.sizing import sized_data
+from bhpop.simulators.detector.plans import make_plan
+from bhpop.simulators.measurement.observations import Observations, posterior_samples
+from bhpop.simulators.mock.catalog import draw_catalog
+from bhpop.simulators.sources.mergers import draw_mergers
+from bhpop.studies.validation.sizing import sized_data
 
 SMALL = {"n_samples": 20, "n_injections": 20_000}
 

@@ -11,7 +11,7 @@ import pytest
 
 import bhpop
 from bhpop.populations.registry import BUILT_IN, difference, fingerprint
-from bhpop.studies.model_checks import CHECKS, trial_of
+from bhpop.studies.validation.model_checks import CHECKS, trial_of
 
 EXAMPLES = sorted((Path(__file__).resolve().parents[1] / "examples").glob("*.py"))
 ROWS = [(name, None) for name in (*BUILT_IN, *EXAMPLES)]
@@ -88,6 +88,20 @@ def test_the_checks_can_fail():
     )
     with pytest.raises(bhpop.BhpopError, match="alpha = -1"):
         bhpop.verify_model(singular)
+
+
+def test_verify_runs_every_check_and_names_the_component_that_fails():
+    def rising(redshift, kappa):
+        return jnp.where(redshift > 1, 1 + jnp.sqrt(kappa * (redshift - 1)), 1)
+
+    parameters = {"alpha": "Uniform(1, 3)", "kappa": "Uniform(1, 2)"}
+    with pytest.raises(bhpop.BhpopError) as failure:
+        bhpop.verify_model(
+            own(plain, rate=bhpop.density(rising), parameters=parameters, normalised=True)
+        )
+    title, *lines = str(failure.value).splitlines()
+    assert title == "2 of 4 checks failed." and ["FAILS" in line for line in lines] == [0, 1, 1, 0]
+    assert "the gradient of rising in kappa" in lines[2]
 
 
 def test_a_table_of_the_built_in_map_gives_the_built_in_model(tmp_path):

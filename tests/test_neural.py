@@ -7,17 +7,17 @@ from dataclasses import replace
 import numpy as np
 import planted_faults
 import pytest
-from helpers import assert_plots
+from helpers import assert_plots, prior_at
 
 import bhpop
 from bhpop.catalogs.events import Catalog
 from bhpop.cli import main
-from bhpop.runtime.journal import Journal
+from bhpop.runtime.storage.checkpoint import Checkpoint
 from bhpop.sbi_runs import training
 from bhpop.sbi_runs.estimator import SHIPPED_FOLDER
 from bhpop.sbi_runs.summaries import summarise_data, summarise_events
-from bhpop.simulators.measurement import Observations
-from bhpop.studies.two_routes import agreement
+from bhpop.simulators.measurement.observations import Observations
+from bhpop.studies.validation.two_routes import agreement
 
 O3 = bhpop.detector("o3")
 SHIPPED = "evolving-progenitor"
@@ -64,7 +64,7 @@ def test_a_small_network_finds_the_exact_posterior(trained, small_model, mock):
     )
     for name, row in agreement(exact.posterior, neural.posterior).items():
         assert abs(row["shift"]) < 0.5 and 0.8 < row["width_ratio"] < 1.3
-        table = small_model.prior_map.quantiles[name]
+        table = prior_at(small_model, [-6, 6])[name]
         assert (
             table[0] <= neural.posterior[name].min() and neural.posterior[name].max() <= table[-1]
         )
@@ -160,7 +160,7 @@ def test_the_shipped_network_refuses_what_is_unlike_its_simulations(bump):
 def test_poor_weights_hand_over_to_the_exact_sampler(trained, small_model, mock, monkeypatch):
     nearer = np.float32(-1.5) * np.eye(8, dtype=np.float32)[2]
     monkeypatch.setattr(
-        "bhpop.estimating.summarise_events", lambda *a: summarise_events(*a) + nearer
+        "bhpop.api.neural.summarise_events", lambda *a: summarise_events(*a) + nearer
     )
     fit, exact = (
         run(x, mock.events, mock.injections)
@@ -201,15 +201,18 @@ def test_real_events_in_the_wrong_mass_frame_are_refused(real):
 
 
 def test_training_resumes_and_refuses_changed_settings(small_model, tmp_path, monkeypatch):
-    options, honest = SMALL | {"catalogs": 512, "work_folder": tmp_path / "work"}, Journal.writing
+    options, honest = (
+        SMALL | {"catalogs": 512, "work_folder": tmp_path / "work"},
+        Checkpoint.writing,
+    )
 
-    def interrupted(journal, name):
-        if name == training.CHECKPOINT and journal.has(name):
+    def interrupted(checkpoint, name):
+        if name == training.CHECKPOINT and checkpoint.has(name):
             raise KeyboardInterrupt
-        return honest(journal, name)
+        return honest(checkpoint, name)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Journal, "writing", interrupted)
+        patch.setattr(Checkpoint, "writing", interrupted)
         bhpop.train(small_model, **options)
     first = np.load(tmp_path / "work" / training.CHECKPOINT)["losses"][0]
     with pytest.raises(bhpop.BhpopError, match="whose seed differs"):

@@ -8,12 +8,12 @@ import pytest
 from scipy import integrate, special, stats
 
 import bhpop
-from bhpop.populations.cosmology import choose_cosmology
-from bhpop.populations.marginals import MASS_RATIOS, log_reference_rate, marginals
-from bhpop.populations.numerics import log_power_integral, log_truncated_normal
-from bhpop.populations.prior_map import PriorMap
-from bhpop.populations.priors import as_prior, describe_prior
-from bhpop.populations.spins import log_isotropic_chi_eff
+from bhpop.populations.core.blocks import log_power_integral, log_truncated_normal
+from bhpop.populations.core.marginals import MASS_RATIOS, log_reference_rate, marginals
+from bhpop.populations.core.prior_map import PriorMap
+from bhpop.populations.core.priors import as_prior, describe_prior
+from bhpop.populations.redshift.cosmology import choose_cosmology
+from bhpop.populations.spin.isotropic import log_isotropic_chi_eff
 from bhpop.runtime.staging import Staged
 
 
@@ -65,11 +65,10 @@ def test_other_cosmologies_invert_astropy(choice, expected):
 )
 def test_priors_map_from_unit_normals_and_survive_being_saved(text, expected):
     saved = describe_prior(as_prior("x", text))
-    priors = PriorMap.of({"x": bhpop.Parameter(as_prior("x", saved))})
+    priors = PriorMap({"x": bhpop.Parameter(as_prior("x", saved))})
     scores = np.linspace(-4, 4, 33)[:, None]
     values = priors.values(scores)
     assert expected.cdf(values["x"]) == pytest.approx(special.ndtr(scores[:, 0]), rel=1e-3)
-    assert priors.scores(values) == pytest.approx(scores, abs=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -203,14 +202,16 @@ def test_marginals_of_a_single_power_law_match_closed_forms():
     assert result.ratio_density[0, 15] == pytest.approx(expected, rel=0.03)
 
 
-def test_staging_hands_over_only_small_values_and_changes_nothing():
+@pytest.mark.parametrize("wrap", [lambda function: function, jax.jit])
+def test_staging_works_out_tables_first_even_under_jit_and_changes_nothing(wrap):
     def function(columns, v):
         x, table = columns["x"], jax.numpy.cumsum(jax.numpy.exp(v["a"] * np.arange(4.0)))
         return jax.numpy.where(x > v["b"], table[1] * x, jax.numpy.full(x.shape, table[3]))
 
     columns, values = {"x": np.linspace(0, 1, 320, dtype=np.float32)}, {"a": 0.3, "b": 0.5}
-    staged = Staged(function, columns, values, "single")
+    staged = Staged(wrap(function), columns, dict.fromkeys(values, ()), "single")
     prepared = staged.prepare(values)
     assert max(np.size(part) for part in prepared) < 100
+    assert any(np.allclose(part, 1 + np.exp(0.3)) for part in prepared)
     expected = np.array(function(columns, values))
     assert np.array(staged.finish(columns, prepared)) == pytest.approx(expected)

@@ -11,7 +11,7 @@ from scipy.stats import norm
 
 import bhpop
 from bhpop import RemnantTable
-from bhpop.studies.goodness_of_fit import draws_against_density
+from bhpop.studies.validation.goodness_of_fit import draws_against_density
 
 FALSE_ALARM = 1e-3
 MACHINE_READABLE = """\

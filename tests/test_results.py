@@ -11,8 +11,8 @@ from scipy import stats
 import bhpop
 from bhpop.catalogs.events import Catalog
 from bhpop.catalogs.posterior import Posterior
-from bhpop.studies.derived import Derived, growth_record
-from bhpop.studies.rate_grids import rates_on_grids
+from bhpop.studies.posterior.curves import PosteriorCurves, growth_record
+from bhpop.studies.posterior.rate_grids import rates_on_grids
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 
@@ -24,7 +24,7 @@ def fit(mock):
 
 
 def at_one_point(model, rate=20.0, **values):
-    return Derived(model, Posterior(model.complete(values) | {"rate": np.array([rate])}))
+    return PosteriorCurves(model, Posterior(model.complete(values) | {"rate": np.array([rate])}))
 
 
 def test_curves_match_closed_forms():
@@ -65,12 +65,12 @@ def test_the_progenitor_function_and_remnant_map_are_the_equations():
 def test_growth_from_the_percentile_agrees_with_the_models_own_measure(fit):
     own = np.mean(fit.posterior["b_1"] > 0)
     assert fit.growth_credibility() == own
-    generic = Derived(replace(fit.model, growth=None), fit.posterior).growth_credibility()
+    generic = PosteriorCurves(replace(fit.model, growth=None), fit.posterior).growth_credibility()
     assert generic == pytest.approx(own, abs=0.06)
 
 
 def test_every_plot_of_a_fit_draws_or_says_why_not(fit):
-    assert_plots(fit, "plot_remnant_map", "plot_progenitor_function")
+    assert_plots(fit, "plot_spins", "plot_remnant_map", "plot_progenitor_function")
     assert_plots(bhpop.compare(fit, fit))
     for plot in (fit.plot_remnant_map, fit.plot_progenitor_function):
         with pytest.raises(bhpop.BhpopError, match="no progenitors"):
@@ -139,7 +139,7 @@ def test_bayes_factor_matches_the_savage_dickey_ratio(mock):
 @pytest.mark.parametrize("measure", [lambda b_1: b_1, None])
 def test_the_credibility_of_growth_stands_beside_the_priors(fit, measure):
     model = replace(fit.model.with_priors(b_1="Uniform(-1, 3)"), growth=measure)
-    record = growth_record(Derived(model, fit.posterior))
+    record = growth_record(PosteriorCurves(model, fit.posterior))
     assert record["prior_growth_credibility"] == pytest.approx(0.75, abs=0.01 if measure else 0.06)
     assert f"prior alone gives {fit.info['prior_growth_credibility']:.0%}" in str(fit.summary())
 

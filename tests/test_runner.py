@@ -13,8 +13,8 @@ import psutil
 import pytest
 
 import bhpop
-from bhpop.runtime.journal import open_journal
 from bhpop.runtime.runner import run_catalogs, run_tasks
+from bhpop.runtime.storage.checkpoint import open_checkpoint
 
 EXAMPLE = Path(__file__).resolve().parents[1] / "examples/density.py"
 STUDY = f"recover --model {EXAMPLE} --fix beta=1 m_fall=50 drift=0"
@@ -112,9 +112,9 @@ def test_a_tasks_own_error_reaches_the_user_as_it_is():
 
 def test_a_resumed_job_says_how_much_was_done(tmp_path, capsys):
     bhpop.show_progress()
-    with open_journal(tmp_path, {}) as journal:
-        journal.write("catalog-1.json", {"square": "kept"})
-        records = run_catalogs(lambda number: {"square": number**2}, 3, journal, None)
+    with open_checkpoint(tmp_path, {}) as checkpoint:
+        checkpoint.write("catalog-1.json", {"square": "kept"})
+        records = run_catalogs(lambda number: {"square": number**2}, 3, checkpoint, None)
     assert [record["square"] for record in records] == [0, "kept", 4]
     assert "Resuming: 1 of 3 catalogs are done" in capsys.readouterr().err
 
@@ -123,7 +123,7 @@ def test_a_work_folder_never_takes_over_another(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     with (
         pytest.raises(bhpop.BhpopError, match="not bhpop's unfinished work"),
-        open_journal(tmp_path, {}),
+        open_checkpoint(tmp_path, {}),
     ):
         pass
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]

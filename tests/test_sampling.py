@@ -1,6 +1,8 @@
 """Both samplers against a grid and the reference values, and the ways that a fit must fail."""
 
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -10,8 +12,10 @@ from scipy import special, stats
 
 import bhpop
 from bhpop.catalogs.events import Catalog
-from bhpop.likelihood import adaptation
-from bhpop.likelihood.exact import Likelihood
+from bhpop.likelihood import samplers
+from bhpop.likelihood.engine import sample_posterior
+from bhpop.likelihood.proposals import adaptation
+from bhpop.likelihood.target import Target
 from bhpop.runtime.errors import FitError, MonteCarloError
 
 SMOOTH = {"m_min": 5.0, "m_break": 60.0, "beta": 1.0}
@@ -74,14 +78,14 @@ def test_sampler_matches_a_grid(sampler, two_slopes, mock, grid):
 
 
 def test_a_wrong_cheap_likelihood_cannot_bias_the_answer(two_slopes, mock, grid, monkeypatch):
-    honest = adaptation.Search.draw
+    honest = adaptation.AdaptiveSampler.draw
 
     def tilted(search, count):
         drawn = honest(search, count)
-        drawn.log_likelihood[:] += 0.7 * drawn.scores[:, 1]
+        drawn.log_likelihood[:] += 0.7 * drawn.latent[:, 1]
         return drawn
 
-    monkeypatch.setattr(adaptation.Search, "draw", tilted)
+    monkeypatch.setattr(adaptation.AdaptiveSampler, "draw", tilted)
     fit = bhpop.fit(two_slopes, mock.events, mock.injections)
     assert largest_gap(fit, grid[0])[0] < 0.06
     assert fit.info["log_evidence"] == pytest.approx(grid[1], abs=0.05)
@@ -143,23 +147,35 @@ def test_an_event_without_support_is_named(mock):
         bhpop.fit(model, mock.events, mock.injections)
 
 
-def test_a_fit_that_cannot_reach_its_effective_draws_fails(two_slopes, mock, monkeypatch):
-    honest, rng = Likelihood.__init__, np.random.default_rng(0)
+def test_a_fit_that_cannot_reach_its_effective_draws_fails(two_slopes, mock):
+    smooth, rng = (
+        bhpop.Likelihood(two_slopes, mock.events, mock.injections).full,
+        np.random.default_rng(0),
+    )
 
-    def with_a_rough_surface(likelihood, *arguments):
-        honest(likelihood, *arguments)
-        smooth = likelihood.full
+    def rough(draws):
+        result = smooth(draws)
+        return result._replace(
+            log_likelihood=result.log_likelihood + rng.normal(0, 4, len(result.variance))
+        )
 
-        def rough(draws):
-            result = smooth(draws)
-            noise = rng.normal(0, 4, len(result.variance))
-            return result._replace(log_likelihood=result.log_likelihood + noise)
+    with pytest.raises(FitError, match=r"did not converge: \d+ effective draws of the 500 wanted"):
+        sample_posterior(Target(smooth.model, rough, smooth), 500, rng)
 
-        rough.population, likelihood.full = smooth.population, rough
 
-    monkeypatch.setattr(Likelihood, "__init__", with_a_rough_surface)
-    with pytest.raises(FitError, match=r"did not converge: \d+ effective draws of the 2000 wanted"):
-        bhpop.fit(two_slopes, mock.events, mock.injections)
+def test_a_sampler_is_one_new_file_and_gets_the_engines_guards(
+    two_slopes, mock, grid, tmp_path, monkeypatch
+):
+    page = (Path(__file__).parents[1] / "docs/contributing.md").read_text()
+    (tmp_path / "rejection.py").write_text(re.search(r"rejection.py\n(.*?)```", page, re.S)[1])
+    monkeypatch.setattr(samplers, "__path__", [*samplers.__path__, str(tmp_path)])
+    fit = bhpop.fit(
+        two_slopes, mock.events, mock.injections, sampler="rejection", effective_draws=400
+    )
+    assert largest_gap(fit, grid[0])[0] < 0.1
+    thin = Catalog([replace(event, samples=event.samples[:20]) for event in mock.events])
+    with pytest.raises(MonteCarloError):
+        bhpop.fit(two_slopes, thin, mock.injections, sampler="rejection", effective_draws=100)
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="a GPU adds in no fixed order")

@@ -1,6 +1,7 @@
 """Recovery studies and forecasts at small size, and the statistics that they rest on."""
 
 import json
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -9,16 +10,17 @@ from helpers import assert_plots
 from scipy.stats import kstest, norm
 
 import bhpop
-from bhpop.catalogs.samples import CACHED_ROWS, Samples
+from bhpop.catalogs.samples import Samples
 from bhpop.cli import main
-from bhpop.likelihood.sparse import SelectionPoints, SparseTarget, event_rows
+from bhpop.likelihood.evaluator import Evaluator
+from bhpop.likelihood.weighted_samples import WeightedSamples
 from bhpop.runtime.errors import FitError, MonteCarloError
-from bhpop.simulators.future import draw_arrivals
-from bhpop.simulators.plans import make_plan
-from bhpop.studies import mock_fits
-from bhpop.studies.power import power, reach, summarise_forecast, threshold
-from bhpop.studies.ranks import LOG_LIKELIHOOD, rank
-from bhpop.studies.verdict import CONTRAST, verdict
+from bhpop.simulators.detector.plans import make_plan
+from bhpop.simulators.mock.future import draw_future
+from bhpop.studies.forecast.power import power, reach, summarise_forecast, threshold
+from bhpop.studies.validation import recovery
+from bhpop.studies.validation.ranks import LOG_LIKELIHOOD, rank
+from bhpop.studies.validation.verdict import CONTRAST, verdict
 
 FIXED = {"m_min": 6, "beta": 1.3, "alpha_1": -1.8}
 MODEL = bhpop.model("truncated", priors=FIXED)
@@ -87,38 +89,42 @@ def test_events_arrive_at_the_rate_that_simulate_expects():
         model, detector=["o3:2", "o4"], n_events=3, n_samples=20, n_injections=1000
     )
     yearly = [60 * run["sensitive_volume_time"] / run["years"] for run in mock.info["runs"]]
-    first, last = draw_arrivals(model, {}, 60, plan, 2000, np.random.default_rng(0))
-    assert len(first.years) + len(last.years) == 2000 and first.years[-1] < 2 < last.years[0]
-    assert abs(len(first.years) - 2 * yearly[0]) < 4 * (2 * yearly[0]) ** 0.5
-    assert len(last.years) / (last.years[-1] - 2) == pytest.approx(yearly[1], rel=0.12)
+    future = draw_future(model, {}, 60, plan, 2000, np.random.default_rng(0))
+    first, last = (future.years[future.run == run] for run in (0, 1))
+    assert len(first) + len(last) == 2000 and first[-1] < 2 < last[0]
+    assert abs(len(first) - 2 * yearly[0]) < 4 * (2 * yearly[0]) ** 0.5
+    assert len(last) / (last[-1] - 2) == pytest.approx(yearly[1], rel=0.12)
 
 
-def test_further_samples_restore_an_event_that_an_edge_had_cut_off(mock):
-    likelihood = bhpop.Likelihood(mock.model, mock.events, mock.injections)
-    model, rng = likelihood.model, np.random.default_rng(0)
-    (run,) = draw_arrivals(model, {}, 30, make_plan("o3"), 20, rng)
-    rows = event_rows(model, *run.even_samples(np.full(20, 64)))
-    reach = np.where(np.isfinite(rows[""]), rows["log_mass_2"], -np.inf).max(axis=1)
-    beyond = model.complete({"m_min": 1.001 * np.exp(reach.min())})
-    (selection,) = SelectionPoints.of(likelihood, beyond, None, [20], rng)
-    target = SparseTarget(model, rows, selection, beyond, rng)
-    assert (
-        target.full(beyond).log_likelihood == -np.inf and target.noise(beyond)[reach.argmin()] == 1
-    )
-    precise = target.enlarge(run.even_samples(np.where(target.noise(beyond) > 0.1, 16384, 1024)))
-    target.pick_near(beyond)
-    assert -np.inf < precise(beyond).log_likelihood[0]
-    assert target.full(beyond).log_likelihood == pytest.approx(
-        precise(beyond).log_likelihood, abs=0.3
+def test_the_variance_of_stratified_samples_bounds_their_true_scatter(mock):
+    model, rng = mock.model, np.random.default_rng(0)
+    future, draws = draw_future(model, {}, 30, make_plan("o3"), 20, rng), model.complete()
+    selection = replace(
+        WeightedSamples.of_injections(model, mock.injections, "single"), stratified=True
     )
 
+    def evaluate():
+        ((samples,),) = future.reshifted(rng).even_samples(np.full(20, 256)).values()
+        events = replace(
+            WeightedSamples.of(model, samples.flat(), "", "single", 20), stratified=True
+        )
+        return Evaluator(model, model.population, WeightedSamples.joined([events, selection]))(
+            draws
+        )
 
-def test_an_event_wholly_beyond_the_limits_gives_the_density_only_valid_points():
-    masses = np.repeat([[500.0], [30.0]], CACHED_ROWS, axis=1)
+    results = [evaluate() for _ in range(60)]
+    scatter = np.var([result.log_likelihood for result in results])
+    stated = np.mean([np.sum(1 / result.effective_samples) for result in results])
+    print("stated over true variance:", stated / scatter)
+    assert 0.7 * scatter < stated < 10 * scatter
+
+
+def test_an_event_wholly_beyond_the_limits_keeps_one_valid_term_of_no_weight():
+    masses = np.repeat([500.0, 30.0, 500.0], 8)
     samples = Samples(masses, masses / 2, np.full_like(masses, 500), np.zeros_like(masses))
-    rows = event_rows(MODEL, samples)
-    assert np.isneginf(rows[""][0]).all() and np.isfinite(rows[""][1]).all()
-    assert rows["log_mass_1"].max() < np.log(30)
+    sums = WeightedSamples.of(MODEL, samples, "", "single", 3)
+    assert sums.sizes.tolist() == [1, 8, 1] and sums.columns["mass_1"].max() < 30
+    assert np.isneginf(sums.log_weight).tolist() == [True, *[False] * 8, True]
 
 
 def test_a_small_recovery_is_calibrated_and_narrows_with_size(tmp_path):
@@ -162,18 +168,18 @@ def test_a_wrong_model_shows_as_bias():
 
 
 def test_noisy_fits_get_more_data_and_failed_ones_are_counted(monkeypatch):
-    honest, sizes = mock_fits.fit_exactly, {}
+    honest, sizes = recovery.fit_exactly, {}
 
-    def moody(likelihood, **options):
+    def moody(likelihood, *options):
         seen = sizes.setdefault(len(likelihood.events), [])
         seen.append(len(likelihood.injections))
         if len(likelihood.events) == 11:
             raise FitError("planted")
         if len(seen) == 1:
             raise MonteCarloError("planted")
-        return honest(likelihood, **options)
+        return honest(likelihood, *options)
 
-    monkeypatch.setattr(mock_fits, "fit_exactly", moody)
+    monkeypatch.setattr(recovery, "fit_exactly", moody)
     study = bhpop.recover(MODEL, catalogs=1, n_events=[10, 11])
     assert sizes[10][1] > 2.5 * sizes[10][0]
     assert (study.info["failed"], study.info["failures"][0]["n_events"]) == (1, 11)

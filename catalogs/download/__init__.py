@@ -1,0 +1,1 @@
+"""Fetching the LVK's releases."""

@@ -1,0 +1,1 @@
+"""Reading events and injections as other programs write them."""

@@ -1,0 +1,1 @@
+"""Reading posterior samples."""

@@ -1,0 +1,1 @@
+"""A few weighted samples whose sums stand in for many."""

@@ -1,0 +1,85 @@
+"""A target whose surrogate is a compressed copy of its own samples."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bhpop.likelihood.compression.picks import compressed, importance_at
+from bhpop.likelihood.evaluator import Evaluator
+from bhpop.likelihood.target import Target
+from bhpop.populations.core.formula import Draws, select_draws
+from bhpop.populations.core.population import CHUNK_DRAWS
+from bhpop.runtime.errors import FitError, MonteCarloError
+
+PER_EVENT = 64
+# An event is rough if, in over this share of the draws, its term rests on under four picks.
+ROUGH_SHARE, ROUGH_VARIANCE = 0.015, 0.25
+
+
+class CatalogTarget(Target):
+    """The surrogate keeps `picks` samples of each event, and as many injections for each."""
+
+    full: Evaluator
+    surrogate: Evaluator
+
+    def __init__(self, full: Evaluator, picks: int = PER_EVENT) -> None:
+        super().__init__(full.model, full, full, full.samples.places[:-1])
+        self.picks, events = picks, len(self.places)
+        self.quotas = picks * np.append(np.ones(events, int), max(events, 64))
+
+    def focus(self, draws: Draws, rng: np.random.Generator) -> None:
+        self._compress(importance_at(self.full, draws), rng)
+
+    def _compress(self, importance: np.ndarray, rng: np.random.Generator) -> None:
+        full, self.importance = self.full, importance
+        # The picks' own scatter is no error of the likelihood, so they do not count as stratified.
+        few = compressed(replace(full.samples, stratified=False), importance, self.quotas, rng)
+        self.surrogate = replace(
+            full, population=full.population.coarse(), samples=few, width=self.picks
+        )
+
+    def refine(self, draws: Draws, rng: np.random.Generator) -> bool:
+        """Where a mass edge leaves an event few picks, the surrogate soon ends, and cuts a tail."""
+        few = self.surrogate.samples
+        assert few.inclusion is not None
+        # Squares are weighted by `inclusion`. By its complement, they give the picks' variance.
+        left_out = replace(self.surrogate, samples=replace(few, inclusion=1 - few.inclusion))
+        variance = 1 / left_out(draws).effective_samples
+        shares = (
+            np.mean(variance > ROUGH_VARIANCE, axis=0)
+            * (self.quotas < self.full.samples.sizes)[:-1]
+        )
+        rough = np.argsort(-shares)[: np.sum(shares > ROUGH_SHARE)]
+        if len(rough):
+            self.quotas[rough] *= 4
+            rows = np.unique(variance[:, rough[:CHUNK_DRAWS]].argmax(axis=0))
+            edges = importance_at(self.full, select_draws(draws, rows))
+            self._compress(np.hypot(self.importance, edges), rng)
+        return len(rough) > 0
+
+    def resolve(self, draws: Draws) -> None:
+        self.full = self.full.resolved(draws)
+
+    def grow(self) -> None:
+        self.quotas *= 4
+
+    def why_nothing_fits(self, draws: Draws, max_variance: float) -> FitError:
+        evaluation, name = self.full(draws), self.model.name
+        supported = evaluation.event_log_likelihood > -np.inf
+        rarest = int(supported.sum(axis=0).argmin())
+        if not supported.all(axis=1).any():
+            how = "almost no" if supported[:, rarest].any() else "no"
+            return FitError(
+                f"{self.places[rarest]}: has {how} support under {name}; "
+                "widen the priors, or leave it out with --exclude"
+            )
+        if np.isfinite(max_variance) and np.isfinite(evaluation.log_likelihood).any():
+            return MonteCarloError(
+                f"almost none of the prior has a variance of ln L below {max_variance:g}; "
+                "use more posterior samples or more injections"
+            )
+        return MonteCarloError(
+            f"{self.full.samples.places[-1]}: too few injections: {name} needs more than "
+            f"{4 * len(self.places)} effective ones and has at most "
+            f"{evaluation.effective_injections.max():.0f}; use more injections"
+        )

@@ -1,0 +1,133 @@
+"""The one function that turns a target into a posterior, and the guards that it applies."""
+
+import importlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bhpop.catalogs.posterior import Posterior
+from bhpop.likelihood import samplers
+from bhpop.likelihood.evaluator import Evaluation
+from bhpop.likelihood.proposals.warped import Distribution
+from bhpop.likelihood.target import Target
+from bhpop.populations.model import Model
+from bhpop.runtime.compute import serial_blas
+from bhpop.runtime.errors import FitError, InputError, MonteCarloError, unknown
+from bhpop.runtime.user_code import module_names
+
+VARIANCE_LIMIT, NOISY_SHARE_LIMIT = 1.0, 0.05
+
+
+@dataclass(frozen=True)
+class PosteriorDraws:
+    """What a sampler returns: distinct draws, and the `rows` of them that have equal weight.
+
+    Attributes:
+        latent: The draws, as the unit normals of `model.prior_map`.
+        evaluation: The full likelihood at each.
+        ess: The effective number of draws.
+        proposal: A distribution that follows this posterior, for a similar one to start from.
+    """
+
+    model: Model
+    latent: np.ndarray
+    evaluation: Evaluation
+    rows: np.ndarray
+    ess: float
+    chains: int = 1
+    log_evidence: float | None = None
+    log_evidence_error: float | None = None
+    proposal: Distribution | None = None
+    diagnostics: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def values(self) -> dict[str, np.ndarray]:
+        """Every parameter's equally weighted draws."""
+        return self.model.prior_map.values(self.latent[self.rows])
+
+    @property
+    def posterior(self) -> Posterior:
+        """The free and derived parameters' equally weighted draws."""
+        return Posterior(self.model.reported(self.values), chains=self.chains)
+
+    @property
+    def noisy(self) -> np.ndarray:
+        """Which of `rows` have too large a variance of ln L."""
+        return self.evaluation.variance[self.rows] > VARIANCE_LIMIT
+
+    @property
+    def too_noisy(self) -> bool:
+        """Whether Monte Carlo error dominates this posterior."""
+        return bool(self.noisy.mean() > NOISY_SHARE_LIMIT)
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a sampler is given. It works on latent rows, whose prior is the unit normal."""
+
+    target: Target
+    effective_draws: int
+    max_variance: float
+    start: Distribution | None
+    rng: np.random.Generator
+
+    def log_likelihood(self, latent: np.ndarray) -> np.ndarray:
+        """The full ln L of each row, and −∞ beyond the constraint or the variance cut."""
+        return self.target.full(self.target.model.prior_map.values(latent)).cut(self.max_variance)
+
+    def result(self, latent: np.ndarray, ess: float, **more: Any) -> PosteriorDraws:
+        """From equally weighted rows. `more` goes to `PosteriorDraws`."""
+        model = self.target.model
+        evaluation = self.target.full(model.prior_map.values(latent))
+        return PosteriorDraws(model, latent, evaluation, np.arange(len(latent)), ess, **more)
+
+
+def sample_posterior(
+    target: Target,
+    effective_draws: int,
+    rng: np.random.Generator,
+    *,
+    sampler: str = "importance",
+    start: Distribution | None = None,
+    max_variance: float = np.inf,
+    noise_allowed: bool = False,
+) -> PosteriorDraws:
+    """Raises `FitError` rather than return draws that cannot be trusted.
+
+    Args:
+        start: A distribution that covers the posterior, which spares the search from the prior.
+        max_variance: The likelihood is zero where the variance of ln L is above this.
+        noise_allowed: Return draws that are `too_noisy`, for the caller to report or repeat.
+    """
+    if sampler not in (known := module_names(samplers)):
+        raise unknown("sampler", sampler, known)
+    if not target.model.free_parameters:
+        raise InputError(f"every parameter of {target.model.name} is fixed: nothing to fit")
+    sample = importlib.import_module(f"{samplers.__name__}.{sampler}").sample
+    with serial_blas():
+        draws: PosteriorDraws = sample(Request(target, effective_draws, max_variance, start, rng))
+    if not draws.ess >= effective_draws:
+        raise FitError(
+            f"the fit did not converge: {draws.ess:.0f} effective draws of the {effective_draws} "
+            "wanted; narrow the priors, fix some parameters, or use more samples and injections"
+        )
+    if not np.isfinite(draws.evaluation.cut(max_variance)[draws.rows]).all():
+        raise FitError(f"the sampler {sampler} returned draws at which the likelihood is zero")
+    if draws.too_noisy and not noise_allowed:
+        raise _blame(draws, target)
+    return draws
+
+
+def _blame(draws: PosteriorDraws, target: Target) -> MonteCarloError:
+    evaluation, noisy = draws.evaluation, draws.rows[draws.noisy]
+    from_injections = len(target.places) ** 2 / evaluation.effective_injections
+    share = np.mean(from_injections[noisy] / evaluation.variance[noisy])
+    samples = np.median(evaluation.effective_samples[noisy], axis=0)
+    return MonteCarloError(
+        f"the fit is dominated by Monte Carlo error: {draws.noisy.mean():.0%} of the posterior has "
+        f"a variance of ln L above {VARIANCE_LIMIT:g} ({share:.0%} of it from the injections; "
+        f"{target.places[samples.argmin()]} has the fewest effective samples, "
+        f"{samples.min():.0f}); "
+        "use more posterior samples, more injections, or --max-variance 1 to cut that region"
+    )

@@ -1,0 +1,1 @@
+"""Distributions that adapt to a posterior, for samplers to draw from."""

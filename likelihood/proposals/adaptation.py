@@ -1,0 +1,162 @@
+"""Finding the posterior: a proposal tempered from the prior, on the surrogate likelihood."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bhpop.catalogs.weights import capped, effective_size, log_unit_normal, relative_weights
+from bhpop.likelihood.engine import Request
+from bhpop.likelihood.proposals.warped import Distribution, Proposal
+from bhpop.runtime.errors import FitError
+from bhpop.runtime.progress import progress_bar
+
+MAX_ROUNDS, MAX_REFINEMENTS = 80, 3
+POOLED_ROUNDS = 4
+PILOT_DRAWS, TYPICAL_DRAWS = 16, 512
+HOT_POWER, HOT_SHARE = 0.55, 0.35
+
+
+@dataclass(frozen=True)
+class Round:
+    """Independent draws of unit-normal latent, with their surrogate ln L."""
+
+    proposal: Distribution
+    latent: np.ndarray
+    log_likelihood: np.ndarray
+
+
+def pooled(rounds: list[Round]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Scores, ln(prior/proposal) and ln L, as one sample from the average of the proposals."""
+    latent = np.vstack([past.latent for past in rounds])
+    counts: dict[int, tuple[Distribution, int]] = {}
+    for past in rounds:
+        earlier = counts.get(id(past.proposal), (past.proposal, 0))[1]
+        counts[id(past.proposal)] = (past.proposal, earlier + len(past.latent))
+    terms = [p.log_density(latent) + np.log(count / len(latent)) for p, count in counts.values()]
+    log_ratio = log_unit_normal(latent) - np.logaddexp.reduce(terms)
+    return latent, log_ratio, np.concatenate([past.log_likelihood for past in rounds])
+
+
+class AdaptiveSampler:
+    """A proposal and a surrogate likelihood that follow the posterior together.
+
+    With a `start` that already covers the posterior, tempering begins there and not at the prior.
+    """
+
+    def __init__(self, request: Request) -> None:
+        self.target, self.max_variance = request.target, request.max_variance
+        self.rng, self.start, model = request.rng, request.start, request.target.model
+        self.values = model.prior_map.values
+        self.proposal: Distribution = self.start or Proposal.standard(model.prior_map.dimensions)
+        self.rounds: list[Round] = []
+        self.typical = (
+            self.start.draw(PILOT_DRAWS, self.rng)
+            if self.start
+            else model.draw_latent(PILOT_DRAWS, self.rng)
+        )
+        self.refresh()
+
+    @property
+    def calls(self) -> int:
+        return sum(len(past.latent) for past in self.rounds)
+
+    def _evaluated(self, proposal: Distribution, latent: np.ndarray) -> Round:
+        evaluation = self.target.surrogate(self.values(latent))
+        return Round(proposal, latent, evaluation.cut(self.max_variance))
+
+    def draw(self, count: int) -> Round:
+        self.rounds.append(self._evaluated(self.proposal, self.proposal.draw(count, self.rng)))
+        return self.rounds[-1]
+
+    def refit(
+        self, latent: np.ndarray, log_ratio: np.ndarray, log_likelihood: np.ndarray, levelled: int
+    ) -> None:
+        """Move the proposal to these draws, with their `levelled` largest weights made equal."""
+        weights = capped(relative_weights(log_ratio + log_likelihood), levelled)
+        # A share of a hotter posterior keeps faint arms and modes within the proposal's reach.
+        hotter = capped(relative_weights(log_ratio + HOT_POWER * log_likelihood), levelled + 10)
+        weights, hotter = weights / weights.sum(), hotter / hotter.sum()
+        blend = (1 - HOT_SHARE) * weights + HOT_SHARE * hotter
+        self.proposal = Proposal.fit(latent, blend, self.rng)
+        self.typical = latent[self.rng.choice(len(latent), TYPICAL_DRAWS, p=weights)]
+
+    def learn(self, rounds: int = POOLED_ROUNDS) -> None:
+        """Move the proposal to the latest draws, whose large weights show what it has missed."""
+        self.refit(*pooled(self.rounds[-rounds:]), levelled=1)
+
+    def refresh(self) -> None:
+        """Pick the surrogate likelihood's points anew, around the latest typical draws."""
+        self.target.focus(self.values(self.typical[:PILOT_DRAWS]), self.rng)
+
+    def refine(self, count: int) -> None:
+        """Refine the surrogate at `count` draws, and follow any tail that it had cut off."""
+        for _ in range(MAX_REFINEMENTS):
+            if not self.target.refine(
+                self.values(self.typical[: min(count, TYPICAL_DRAWS)]), self.rng
+            ):
+                return
+            if latest := self.rounds[-POOLED_ROUNDS:]:
+                self.rounds[-POOLED_ROUNDS:] = [
+                    self._evaluated(past.proposal, past.latent) for past in latest
+                ]
+                self.learn()
+
+    def _bridge(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The latest draws, as `pooled` gives them but with `start` in the place of the prior."""
+        latent, log_ratio, log_likelihood = pooled(self.rounds[-POOLED_ROUNDS:])
+        if self.start is None:
+            return latent, log_ratio, log_likelihood
+        head_start = self.start.log_density(latent) - log_unit_normal(latent)
+        return latent, log_ratio + head_start, log_likelihood - head_start
+
+    def temper(self) -> AdaptiveSampler:
+        model, warm = self.target.model, self.start is not None
+        batch = 128 * int(np.clip(model.prior_map.dimensions + 4, 8, 40) / (3.5 if warm else 1))
+        self._find_support(batch)
+        power, refreshed_at, settled = 0.0, 0.0, 0
+        with progress_bar("Finding the posterior", None, "rounds") as bar:
+            for _ in range(MAX_ROUNDS):
+                latent, log_ratio, log_likelihood = self._bridge()
+                if not np.isfinite(log_likelihood).any():
+                    break
+                power = _next_power(log_ratio, log_likelihood, power, batch / 5)
+                effective = effective_size(relative_weights(log_ratio + power * log_likelihood))
+                enough = effective > batch / 5
+                self.refit(latent, log_ratio, power * log_likelihood, 2 if enough else batch // 8)
+                if (power > 6 * refreshed_at and not warm) or refreshed_at < power == 1:
+                    if power == 1:
+                        self.target.resolve(self.values(self.typical))
+                    self.refresh()
+                    refreshed_at = power
+                settled += power == 1 and enough
+                if settled >= (1 if warm else 3 if effective > 0.2 * len(latent) else 6):
+                    return self
+                self.draw(batch)
+                bar.update()
+        raise FitError(
+            f"the fit did not converge: no proposal followed the posterior of {model.name}; "
+            "narrow the priors or fix some parameters"
+        )
+
+    def _find_support(self, batch: int) -> None:
+        """Draw from the prior until enough draws have any likelihood to shape a proposal."""
+        model, found = self.target.model, []
+        for _ in range(12):
+            found.append(self.draw(batch))
+            latent, _, log_likelihood = pooled(found)
+            if np.isfinite(log_likelihood).sum() > 2 * model.prior_map.dimensions + 2:
+                self.rounds = [Round(self.proposal, latent, log_likelihood)]
+                return
+            self.target.focus(model.draw_prior(4 * PILOT_DRAWS, self.rng), self.rng)
+        raise self.target.why_nothing_fits(model.draw_prior(512, self.rng), self.max_variance)
+
+
+def _next_power(
+    log_ratio: np.ndarray, log_likelihood: np.ndarray, power: float, wanted: float
+) -> float:
+    """The highest power of the likelihood that leaves `wanted` effective draws."""
+    wanted = min(wanted, np.isfinite(log_likelihood).sum() / 3)
+    for candidate in np.geomspace(1, max(power, 1e-6), 60):
+        if effective_size(relative_weights(log_ratio + candidate * log_likelihood)) >= wanted:
+            break
+    return float(candidate)

@@ -1,0 +1,1 @@
+"""Each module here is a sampler: `--sampler NAME` calls its function `sample`."""

@@ -1,0 +1,146 @@
+"""The default sampler: importance sampling in two phases.
+
+Many draws are weighted by the surrogate. A subsample of them, picked by those weights, is then
+weighted by the full likelihood over its chance of being picked. No chance is zero, so the result
+is exact however poor the surrogate is; that only costs time.
+"""
+
+from functools import lru_cache
+
+import numpy as np
+
+from bhpop.catalogs.weights import (
+    REPORTED,
+    effective_size,
+    quantile_error,
+    relative_weights,
+    systematic_counts,
+    weighted_quantiles,
+)
+from bhpop.likelihood.engine import PosteriorDraws, Request
+from bhpop.likelihood.evaluator import Evaluation
+from bhpop.likelihood.proposals.adaptation import AdaptiveSampler, Round, pooled
+from bhpop.populations.model import Model
+from bhpop.runtime.progress import progress_bar
+
+# The standard error aimed at for every reported quantile, as a share of the 90% width, times
+# the root of the effective draws asked for. A normal posterior has 0.64; flat tails have more.
+QUANTILE_ERROR = 0.7
+# With fewer effective draws than this, that error cannot be told from noise.
+MIN_QUANTILE_DRAWS = 300
+MAX_SURROGATE_CALLS = 40  # for each effective draw
+MAX_REFITS = 2
+UNIFORM_SHARE = 0.02
+MAX_ATTEMPTS, MAX_WAVES = 4, 4
+
+
+def sample(request: Request) -> PosteriorDraws:
+    """Draws, with the evidence. A surrogate that steers badly is enlarged, and tried again."""
+    search, wanted = AdaptiveSampler(request).temper(), request.effective_draws
+    for _ in range(MAX_ATTEMPTS):
+        search.refine(2 * wanted)
+        draws = _exact_phase(search, _surrogate_phase(search, wanted), wanted)
+        if draws.ess >= wanted:
+            break
+        if draws.ess > 20:
+            search.typical = draws.latent[draws.rows]
+        search.target.grow()
+        search.refresh()
+    return draws
+
+
+def _surrogate_phase(search: AdaptiveSampler, wanted: int) -> list[Round]:
+    """Draws from one fixed proposal, enough for `wanted` effective ones and precise quantiles."""
+    rounds: list[Round] = []
+    count, refits, limit = 5 * wanted, 0, MAX_SURROGATE_CALLS * wanted
+    with progress_bar("Sampling", None, "draws") as bar:
+        while True:
+            rounds.append(search.draw(count))
+            bar.update(count)
+            latent, log_ratio, log_likelihood = pooled(rounds)
+            weights = relative_weights(log_ratio + log_likelihood)
+            if not weights.any():
+                return rounds
+            columns = _columns(search, latent) if wanted >= MIN_QUANTILE_DRAWS else []
+            error = max((quantile_error(column, weights) for column in columns), default=0)
+            shortfall = wanted * max(2 / effective_size(weights), (error / QUANTILE_ERROR) ** 2)
+            if shortfall <= 1 or len(latent) >= limit:
+                return rounds
+            count = int(
+                min(len(latent) * np.clip(1.1 * shortfall - 1, 0.2, 2), limit - len(latent))
+            )
+            if shortfall > 3 and refits < MAX_REFITS:
+                # The draws that teach the proposal are dropped, since it would bias their weights.
+                search.learn(len(rounds) + 3)
+                rounds, refits, count = [], refits + 1, len(rounds[0].latent)
+
+
+def _exact_phase(search: AdaptiveSampler, rounds: list[Round], wanted: int) -> PosteriorDraws:
+    target, rng, wave = search.target, search.rng, int(1.08 * wanted) + 8
+    latent, log_ratio, log_surrogate = pooled(rounds)
+    weights = relative_weights(log_ratio + log_surrogate) + 1e-300
+    order = _balancing_order(_columns(search, latent), weights)
+    chance = (1 - UNIFORM_SHARE) * weights / weights.sum() + UNIFORM_SHARE / len(weights)
+    counts, picks = np.zeros(len(latent), int), 0
+    done, evaluations = np.empty(0, int), []
+    with progress_bar("Exact likelihood", wanted, "effective draws") as bar:
+        for _ in range(MAX_WAVES):
+            counts[order] += systematic_counts(wave * chance[order], rng)
+            picks += wave
+            fresh = np.setdiff1d(np.flatnonzero(counts), done)
+            for part in np.array_split(fresh, len(fresh) // 1024 + 1) if len(fresh) else []:
+                evaluations.append(target.full(search.values(latent[part])))
+                bar.update(min(len(part), wanted - bar.n))
+            done = np.append(done, fresh)
+            evaluation = Evaluation(*map(np.concatenate, zip(*evaluations, strict=True)))
+            log_ratios = evaluation.cut(search.max_variance) + (log_ratio - np.log(chance))[done]
+            exact = relative_weights(log_ratios) * counts[done]
+            if not exact.any():
+                return PosteriorDraws(target.model, latent[done], evaluation, np.empty(0, int), 0.0)
+            expected = exact * (2 * picks / exact.sum())
+            rank = np.argsort(np.argsort(order)[done])
+            repeats = systematic_counts(expected[rank], rng)
+            ess = effective_size(repeats.astype(float))
+            if ess >= wanted or ess < wanted / 5:
+                break
+            wave = int(picks * max(1.05 * wanted / ess - 1, 0.05)) + 8
+    ratios = relative_weights(log_ratios)
+    mean = exact.sum() / picks
+    variance = 1 / effective_size(weights) - 1 / len(weights)
+    variance += counts[done] @ (ratios / mean - 1) ** 2 / picks**2
+    log_evidence = log_ratios.max() + np.log(mean / len(latent)) - _log_allowed_share(target.model)
+    return PosteriorDraws(
+        target.model,
+        latent[done],
+        evaluation,
+        rng.permutation(np.repeat(rank, repeats)),
+        ess,
+        log_evidence=float(log_evidence),
+        log_evidence_error=float(np.sqrt(max(variance, 0))),
+        proposal=search.proposal,
+        diagnostics={"cheap_calls": search.calls, "full_calls": len(done)},
+    )
+
+
+def _columns(search: AdaptiveSampler, latent: np.ndarray) -> list[np.ndarray]:
+    values = search.values(latent)
+    return list(np.column_stack([values[name] for name in search.target.model.free_parameters]).T)
+
+
+def _balancing_order(columns: list[np.ndarray], weights: np.ndarray) -> np.ndarray:
+    """Draws grouped by the tails that they lie in, the least certain parameter first.
+
+    Picking at even steps along this order keeps the first phase's precision in the quantiles.
+    """
+    columns = sorted(columns, key=lambda column: quantile_error(column, weights))
+    tails = [np.searchsorted(weighted_quantiles(c, weights, REPORTED[::2]), c) for c in columns]
+    return np.lexsort([columns[-1], *tails])
+
+
+@lru_cache(8)
+def _log_allowed_share(model: Model) -> float:
+    """A constraint removes part of the prior; the rest must still integrate to one."""
+    if model.constraint is None:
+        return 0.0
+    latent = np.random.default_rng(0).standard_normal((100_000, model.prior_map.dimensions))
+    return float(np.log(model.allowed(model.prior_map.values(latent)).mean()))

@@ -1,0 +1,1 @@
+"""Components, priors and the numerics that every model shares."""

@@ -1,0 +1,67 @@
+"""The columns that a model's functions may ask for, and the limits of a population."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+from bhpop.populations.core.numerics import Array, namespace
+
+COMPONENT_SPINS = ("a_1", "a_2", "cos_tilt_1", "cos_tilt_2")
+SPIN_RANGES = {"chi_eff": (-1.0, 1.0), "a_1": (0.0, 1.0), "a_2": (0.0, 1.0)}
+SPIN_RANGES |= {"cos_tilt_1": (-1.0, 1.0), "cos_tilt_2": (-1.0, 1.0)}
+
+_COLUMNS: dict[str, Callable[[Any, Array, Array, Array], Array]] = {
+    "mass_1": lambda xp, m1, m2, z: m1,
+    "mass_2": lambda xp, m1, m2, z: m2,
+    "mass_ratio": lambda xp, m1, m2, z: m2 / m1,
+    "redshift": lambda xp, m1, m2, z: z,
+    "log_mass_1": lambda xp, m1, m2, z: xp.log(m1),
+    "log_mass_2": lambda xp, m1, m2, z: xp.log(m2),
+    "log_total_mass": lambda xp, m1, m2, z: xp.log(m1 + m2),
+    "log1p_redshift": lambda xp, m1, m2, z: xp.log1p(z),
+}
+BINARY_COLUMNS = (*_COLUMNS, *SPIN_RANGES)
+REDSHIFT_COLUMNS = frozenset({"redshift", "log1p_redshift"})
+MASS_COLUMNS = frozenset(_COLUMNS.keys() - REDSHIFT_COLUMNS)
+
+
+# Static, so that it can be an argument of a user's own jitted function.
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Limits:
+    """Where a population ends: source-frame solar masses, and redshift."""
+
+    min_mass: float = 2.0
+    max_mass: float = 100.0
+    max_redshift: float = 1.9
+
+    def __str__(self) -> str:
+        return f"{self.min_mass:.4g} to {self.max_mass:.4g} M☉, z ≤ {self.max_redshift:.3g}"
+
+    def contain(self, mass_1: Array, mass_2: Array, redshift: Array) -> Array:
+        masses = (self.min_mass <= mass_2) & (mass_2 <= mass_1) & (mass_1 <= self.max_mass)
+        return masses & (redshift >= 0) & (redshift <= self.max_redshift)
+
+
+def binary_columns(
+    names: Iterable[str], mass_1: Array, mass_2: Array, redshift: Array
+) -> dict[str, Array]:
+    """Those of `names` that follow from source-frame masses and redshift."""
+    xp = namespace(mass_1, mass_2, redshift)
+    return {n: _COLUMNS[n](xp, mass_1, mass_2, redshift) for n in names if n in _COLUMNS}
+
+
+def chirp_mass(mass_1: Array, mass_2: Array) -> Array:
+    return (mass_1 * mass_2) ** 0.6 / (mass_1 + mass_2) ** 0.2
+
+
+def log_primary_over_chirp(mass_ratio: Array) -> Array:
+    xp = namespace(mass_ratio)
+    return 0.2 * xp.log1p(mass_ratio) - 0.6 * xp.log(mass_ratio)
+
+
+def effective_spin(mass_ratio: Array, spins: dict[str, Array]) -> Array:
+    aligned = [spins[f"a_{body}"] * spins[f"cos_tilt_{body}"] for body in (1, 2)]
+    return (aligned[0] + mass_ratio * aligned[1]) / (1 + mass_ratio)

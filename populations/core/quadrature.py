@@ -1,0 +1,85 @@
+"""Integrals over both masses, inside compiled code."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bhpop.populations.core.binaries import BINARY_COLUMNS, REDSHIFT_COLUMNS, Limits, binary_columns
+from bhpop.populations.core.components import Component, Product
+from bhpop.populations.core.formula import Scope
+from bhpop.populations.core.numerics import Array, even_points, log_sum
+
+RATE_REDSHIFT = 0.2
+# A channel's total is worked out for every draw, so it has few nodes.
+TOTAL_NODES = (192, 12)
+# ln dR/(dm1 dm2) at two source-frame masses.
+type LogRate = Callable[[Array, Array], Array]
+
+
+def rate_redshift(limits: Limits) -> float:
+    """Where the total rate and branching fractions are quoted."""
+    return min(RATE_REDSHIFT, limits.max_redshift)
+
+
+class MassNodes(NamedTuple):
+    """Cells in ln(m1), each with Gauss nodes in ln(m2); and their areas in those logarithms."""
+
+    edges: Array
+    log_mass_1: Array
+    log_mass_2: Array
+    areas: Array
+
+    @classmethod
+    def over(cls, log_rate: LogRate, limits: Limits, cells: int, secondaries: int) -> MassNodes:
+        """Nodes that span the masses at which `log_rate` is not −∞."""
+        # Nodes crowd towards the light end, where steep spectra and tapers hold most mergers.
+        places = np.linspace(0, 1, cells + 1)
+        nodes, weights = np.polynomial.legendre.leggauss(secondaries)
+        heights, weights = ((nodes + 1) / 2) ** 1.5, 0.75 * weights * ((nodes + 1) / 2) ** 0.5
+        start, stop = _support(lambda *masses: jax.lax.stop_gradient(log_rate(*masses)), limits)
+        edges = start + (stop - start) * places * (0.3 + 0.7 * places)
+        spans = ((edges[1:] + edges[:-1]) / 2 - start)[:, None]
+        areas = jnp.diff(edges)[:, None] * spans * weights
+        return cls(edges, start + spans, start + spans * heights, areas)
+
+
+def _support(log_rate: LogRate, limits: Limits) -> tuple[Array, Array]:
+    """ln of the lightest and heaviest masses, so that neither edge falls inside a cell."""
+    low, high = math.log(limits.min_mass), math.log(limits.max_mass)
+    lattice = low + (high - low) * np.sort(even_points(512, 2), axis=1).T
+    steps = np.linspace(0, 1, 256)
+
+    def zoom(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        ends, reach = state
+        equal = jnp.clip(jnp.append(ends[0] - reach * steps, ends[1] + reach * steps), low, high)
+        lighter, heavier = jnp.hstack([lattice, jnp.stack([equal, equal])])
+        empty = log_rate(jnp.exp(heavier), jnp.exp(lighter)) == -jnp.inf
+        start = jnp.minimum(ends[0], jnp.where(empty, high, lighter).min())
+        stop = jnp.maximum(ends[1], jnp.where(empty, low, heavier).max())
+        return jnp.stack([start, stop]), reach / 128
+
+    (start, stop), _ = jax.lax.fori_loop(0, 3, zoom, (jnp.array([high, low]), high - low))
+    return start, jnp.maximum(stop, start + 1e-3)
+
+
+def log_total(component: Component, scope: Scope) -> Array:
+    """ln of the integral over masses and spins, at the redshift where rates are quoted."""
+    if channels := component.channels:
+        return log_sum([log_total(channel, scope) for channel in channels.values()])
+    limits, z = scope["limits"], np.array(rate_redshift(scope["limits"]))
+    scope = {**scope, **binary_columns(REDSHIFT_COLUMNS, None, None, z)}
+    masses, others = Product(component.without_spins().factors).split_at_masses()
+    if all(factor.normalised for factor in masses.factors):
+        return others.log_density(scope)
+
+    def log_rate(mass_1: Array, mass_2: Array) -> Array:
+        columns = binary_columns(BINARY_COLUMNS, *jnp.broadcast_arrays(mass_1, mass_2), z)
+        return masses.log_density({**scope, **columns})
+
+    _, log_m1, log_m2, areas = MassNodes.over(log_rate, limits, *TOTAL_NODES)
+    terms = log_rate(jnp.exp(log_m1), jnp.exp(log_m2)) + log_m1 + log_m2 + jnp.log(areas)
+    return others.log_density(scope) + log_sum(terms.ravel())

@@ -1,0 +1,1 @@
+"""Mass laws. A module here adds built-in models by listing them in `MODELS`."""

@@ -1,0 +1,1 @@
+"""Spin laws, and the spin priors that are divided out of samples."""

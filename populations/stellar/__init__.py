@@ -1,0 +1,1 @@
+"""Black holes from progenitor stars and a remnant map."""

@@ -1,0 +1,164 @@
+"""The figures and pages of training, recovery, cross-checks and forecasts."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from bhpop.populations.model import RATE_NAMES
+from bhpop.reports.pages.fit import model_table
+from bhpop.reports.pages.page import Page, Plot
+from bhpop.reports.plots.charts import rank_figure, size_figure
+from bhpop.reports.plots.curves import percentile_gap_figure
+from bhpop.reports.plots.style import COLOURS, legend, panel, styled
+from bhpop.reports.tables import study as tables
+from bhpop.runtime.errors import FitError
+from bhpop.studies.validation.ranks import by_name
+
+type Summary = Mapping[str, Any]
+type Records = Sequence[Summary]
+RANKS = "The share of catalogs whose truth ranks below each level."
+WIDTHS = "How each parameter's 90% interval narrows with size, in its own unit."
+POWER = "The share of catalogs that pass each test. Dotted lines mark 50% and 90%."
+GAPS = (
+    "How much heavier the farther half of the detections is, at each percentile, without Poisson "
+    "noise: medians and 90% bands. Where the bands part, the percentile tells the hypotheses apart."
+)
+WIDTH = "Median width of the 90% interval"
+
+
+@styled
+def _loss_figure(losses: Sequence[float]) -> Figure:
+    figure, axes = panel("Validation check", "−ln(density at the truth)")
+    line = axes.plot(np.arange(len(losses)) + 1, losses, "o-", ms=3, color=COLOURS[0])
+    legend(axes, line, ["held-out catalogs"], loc="upper right")
+    return figure
+
+
+def training_page(summary: Summary) -> Page:
+    training, name = summary["training"], summary["model"]["name"]
+    answer = (
+        "The network serves catalogs of {} to {} events".format(
+            *training["settings"]["event_range"]
+        )
+        + f" from {name}, seen by {summary['detector']}."
+    )
+    plot = Plot("loss", _loss_figure(training["validation_losses"]), "The validation loss.")
+    shown = {"Training": tables.training_table(summary), "Model": model_table(summary["model"])}
+    return Page(f"Neural posterior for {name}", answer, [plot], shown)
+
+
+def recovery_rank_figure(records: Records) -> Figure:
+    return rank_figure({"": by_name([r["ranks"] for r in records if "ranks" in r])})
+
+
+def recovery_width_figure(summary: Summary) -> Figure:
+    by_size = summary["by_size"]
+    # A catalog of a given size has no true rate: its fitted rate grows with that size.
+    first = next(iter(by_size.values()))
+    names = [n for n, row in first.items() if "median_width_90" in row and n not in RATE_NAMES]
+    series = {n: ([rows[n]["median_width_90"] for rows in by_size.values()], None) for n in names}
+    return size_figure(list(map(int, by_size)), {"": series}, WIDTH, log=True)
+
+
+def recovery_page(summary: Summary, records: Records) -> Page:
+    plots = [Plot("ranks", recovery_rank_figure(records), RANKS)] if summary["rank_tests"] else []
+    plots.append(Plot("widths", recovery_width_figure(summary), WIDTHS))
+    shown = {"Recovery": tables.recovery_table(summary), **tables.failure_tables(summary)}
+    shown["Fitted model"] = model_table(summary["model"])
+    return Page(
+        f"Recovery with {summary['model']['name']}", tables.recovery_answer(summary), plots, shown
+    )
+
+
+def crosscheck_rank_figure(records: Records) -> Figure:
+    finished = [record for record in records if "ranks" in record]
+    return rank_figure(
+        {
+            f"The {route} route": by_name(
+                [r["ranks"][route] | {"TARP": r["tarp"][route]} for r in finished]
+            )
+            for route in ("exact", "neural")
+        }
+    )
+
+
+def agreement_figure(summary: Summary, key: str) -> Figure:
+    label, level = {
+        "shift": ("Median mean shift (σ)", 0),
+        "width_ratio": ("Median width ratio", 1),
+    }[key]
+    rows = [sized["parameters"] for sized in summary["by_size"].values()]
+    series = {name: ([row[name][key] for row in rows], None) for name in rows[0]}
+    return size_figure(list(map(int, summary["by_size"])), {"": series}, label, [level])
+
+
+def crosscheck_page(summary: Summary, records: Records) -> Page:
+    plots = [Plot("ranks", crosscheck_rank_figure(records), RANKS)]
+    plots += [
+        Plot(key, agreement_figure(summary, key), "The neural posterior against the exact one.")
+        for key in ("shift", "width_ratio")
+    ]
+    shown = {"Agreement": tables.agreement_table(summary)}
+    for route, parameters in summary["calibration"].items():
+        shown[f"Calibration of the {route} route"] = tables.coverage_table(
+            parameters, summary["tarp"][route]
+        )
+    for size, alone in summary["network_coverage"].items():
+        title = f"The network alone, on {alone['catalogs']:,} more catalogs of {size} events"
+        shown[title] = tables.coverage_table(alone["parameters"], alone["tarp"])
+    title = f"Cross-check of {summary['model']['name']}"
+    return Page(
+        title, tables.crosscheck_answer(summary), plots, shown | tables.failure_tables(summary)
+    )
+
+
+def power_figure(summary: Summary) -> Figure:
+    panels = {
+        f"If {outlook['label']} is true": {
+            label: tuple(
+                [row[key] for row in test["by_size"].values()] for key in ("power", "error")
+            )
+            for label, test in tables.curves(outlook).items()
+        }
+        for outlook in summary["hypotheses"]
+    }
+    figure = size_figure(summary["sizes"], panels, "Power", (0.5, 0.9))
+    for axes in figure.axes:
+        axes.set_ylim(-0.02, 1.03)
+    return figure
+
+
+def precision_figure(summary: Summary) -> Figure:
+    outlook = summary["hypotheses"][0]
+    if not outlook["width_90"]:
+        raise FitError(f"every catalog of {outlook['label']} that was to give widths failed")
+    series = {
+        n: ([q["median"] for q in widths.values()], None)
+        for n, widths in outlook["width_90"].items()
+    }
+    return size_figure(
+        summary["sizes"], {f"If {outlook['label']} is true": series}, WIDTH, log=True
+    )
+
+
+def forecast_page(summary: Summary) -> Page:
+    plots, shown = [], {}
+    if tables.curves(summary["hypotheses"][0]):
+        plots.append(Plot("power", power_figure(summary), POWER))
+        shown["Power"] = tables.power_table(summary)
+    if len(summary["hypotheses"]) == 2:
+        shown["Thresholds"] = tables.threshold_table(summary)
+    if summary["percentile_estimate"]:
+        figure = percentile_gap_figure(summary["percentile_gaps"])
+        plots.append(Plot("percentile_gap", figure, GAPS))
+    if summary["hypotheses"][0]["width_90"]:
+        plots.append(Plot("precision", precision_figure(summary), WIDTHS))
+    shown |= {
+        "Precision": tables.precision_table(summary),
+        "Truths": tables.truth_table(summary),
+        **tables.failure_tables(summary),
+    }
+    shown |= {f"Model: {label}": model_table(model) for label, model in summary["models"].items()}
+    return Page("Forecast", tables.forecast_answer(summary), plots, shown)

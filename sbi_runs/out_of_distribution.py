@@ -1,0 +1,83 @@
+"""Whether a catalog looks like the simulations that a network was trained on."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+
+from bhpop.catalogs.events import Catalog
+from bhpop.runtime.errors import InputError
+from bhpop.sbi_runs.summaries import FEATURES, MEASURED
+
+# The share of the model's own catalogs that the test of their moments refuses.
+FALSE_ALARM = 1e-3
+SIZES = 6
+EVENT_MARGIN = 0.1
+
+
+def _moments(features: np.ndarray) -> np.ndarray:
+    """Each catalog's mean widths, and the first three moments of its events' means."""
+    features = np.moveaxis(features.astype(np.float32), -1, 0)
+    means = features[: len(MEASURED)]
+    products = [a * b for a, b in combinations_with_replacement(means, 2)]
+    terms = [
+        *features[: 2 * len(MEASURED)],
+        *products,
+        *(column * column * column for column in means),
+    ]
+    return np.stack([term.mean(axis=-1) for term in terms], axis=-1).astype(float)
+
+
+@dataclass(frozen=True)
+class OutOfDistributionCheck:
+    """The range of single events, and at a few catalog sizes an ellipsoid of their moments."""
+
+    lowest: np.ndarray
+    highest: np.ndarray
+    sizes: np.ndarray
+    centres: np.ndarray
+    whitenings: np.ndarray
+    radii: np.ndarray
+
+    @classmethod
+    def of(
+        cls, simulated: Callable[[int], np.ndarray], span: tuple[int, int]
+    ) -> OutOfDistributionCheck:
+        """`simulated(n)` gives summarised catalogs of n events."""
+        sizes, ellipsoids = np.unique(np.geomspace(*span, SIZES).round().astype(int)), []
+        for size in sizes:
+            features = simulated(size)
+            moments = _moments(features)
+            centre = moments.mean(axis=0)
+            whitening = np.linalg.inv(np.linalg.cholesky(np.cov(moments.T)))
+            distances = np.linalg.norm((moments - centre) @ whitening.T, axis=1)
+            ellipsoids.append((centre, whitening, np.quantile(distances, 1 - FALSE_ALARM)))
+        events = features.reshape(-1, len(FEATURES)).astype(np.float32)
+        ends = events.min(axis=0) - EVENT_MARGIN, events.max(axis=0) + EVENT_MARGIN
+        return cls(*ends, sizes, *map(np.array, zip(*ellipsoids, strict=True)))
+
+    @classmethod
+    def read(cls, stored: Mapping[str, Any]) -> OutOfDistributionCheck:
+        return cls(**{name: np.array(values, float) for name, values in stored.items()})
+
+    def require(self, events: Catalog, features: np.ndarray) -> None:
+        cure = "pass --injections to correct the draws with the exact likelihood"
+        if not self.sizes[0] <= len(events) <= self.sizes[-1]:
+            raise InputError(
+                f"the network was trained on {self.sizes[0]:.0f} to {self.sizes[-1]:.0f} events, "
+                f"not {len(events)}; train one for this size, or {cure}"
+            )
+        for row, column in np.argwhere((features < self.lowest) | (features > self.highest)):
+            raise InputError(
+                f"{events.events[int(row)].place}: its {FEATURES[column]} is unlike that of any "
+                f"simulated event; leave it out with --exclude, or {cure}"
+            )
+        size = np.searchsorted(self.sizes, len(events), side="right") - 1
+        offset = self.whitenings[size] @ (_moments(features) - self.centres[size])
+        if np.linalg.norm(offset) > self.radii[size]:
+            raise InputError(
+                "these events, taken together, are unlike the catalogs that the network was "
+                f"trained on; check the model and the detector, or {cure}"
+            )

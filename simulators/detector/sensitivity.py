@@ -1,0 +1,199 @@
+"""A detector: its optimal SNRs, the scatter about them, and its measurement widths."""
+
+import hashlib
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bhpop.populations.core.binaries import Limits
+from bhpop.populations.core.numerics import Array, look_up, look_up_2d, namespace
+from bhpop.populations.model import MAX_REDSHIFT
+from bhpop.populations.redshift.cosmology import Cosmology
+from bhpop.runtime.errors import InputError, require_positive, unknown
+from bhpop.runtime.storage.formats import read_json, reading, write_json
+from bhpop.simulators.detector.projection import (
+    LOG_SNR_RANGE,
+    ProjectionFactor,
+    detection_probabilities,
+    factor_shares,
+)
+
+THRESHOLD = 8.0
+BUILT_IN_FOLDER = Path(__file__).parent / "built_in"
+FILE_NAME = "detector.json"
+# SNR tables are even in ln(detector-frame chirp mass) and in 1 − 4η.
+LOG_CHIRP_RANGE = (math.log(1.5), math.log(1000.0))
+TABLE_SHAPE = (34, 8)
+WIDTH_CHIRP_MASSES = (8.0, 16.0, 32.0, 64.0)
+MEASURED = ("log_chirp_mass", "log_mass_ratio", "chirp_ratio_tilt", "amplitude", "chi_eff")
+LOG_UNDETECTABLE = math.log(1e-12)
+# A population ends by default where no binary has a better chance of detection than this.
+HORIZON_PROBABILITY = 1e-4
+
+
+def table_coordinates(mass_1_detector: Array, mass_2_detector: Array) -> tuple[Array, Array]:
+    total = mass_1_detector + mass_2_detector
+    xp = namespace(total)
+    log_chirp = 0.6 * xp.log(mass_1_detector * mass_2_detector) - 0.2 * xp.log(total)
+    return log_chirp, ((mass_1_detector - mass_2_detector) / total) ** 2
+
+
+def table_nodes() -> tuple[np.ndarray, np.ndarray]:
+    axes = np.linspace(*LOG_CHIRP_RANGE, TABLE_SHAPE[0]), np.linspace(0, 1, TABLE_SHAPE[1])
+    log_chirp, asymmetry = np.meshgrid(*axes, indexing="ij")
+    return log_chirp, asymmetry
+
+
+def log_optimal_snr(table: Array, log_chirp: Array, asymmetry: Array, log_distance: Array) -> Array:
+    """For a face-on, overhead source; the distance is in Mpc, and the table is for 1 Gpc."""
+    at_one_gpc = look_up_2d(table, log_chirp, LOG_CHIRP_RANGE, asymmetry, (0.0, 1.0))
+    return at_one_gpc - (log_distance - math.log(1000))
+
+
+def log_detection_probability(table: Array, log_snr: Array) -> Array:
+    log_probability = look_up(table, log_snr, *LOG_SNR_RANGE)
+    return namespace(log_snr).where(log_probability < LOG_UNDETECTABLE, -np.inf, log_probability)
+
+
+@dataclass(frozen=True)
+class Width:
+    """Measurement noise at the threshold SNR, at each of WIDTH_CHIRP_MASSES."""
+
+    at_threshold: tuple[float, ...]
+    snr_power: float
+
+    @classmethod
+    def read(cls, stored: Mapping[str, Any]) -> Width:
+        return cls(tuple(map(float, stored["at_threshold"])), float(stored["snr_power"]))
+
+    def by_mass(self, log_chirp: Array) -> np.ndarray:
+        ends = np.log(WIDTH_CHIRP_MASSES)[[0, -1]]
+        return np.asarray(np.exp(look_up(np.log(self.at_threshold), log_chirp, *ends)))
+
+    def by_snr(self, snr: Array) -> np.ndarray:
+        return np.asarray((THRESHOLD / snr) ** self.snr_power)
+
+    def __call__(self, log_chirp: Array, snr: Array) -> np.ndarray:
+        return np.asarray(self.by_mass(log_chirp) * self.by_snr(snr))
+
+
+@dataclass(frozen=True, eq=False)
+class Detector:
+    """One noise draw decides both whether a source is detected and how it is measured.
+
+    Attributes:
+        log_snr: ln(optimal SNR at 1 Gpc), as a table.
+        scatter: Log-normal scatter of the SNR, which stands in for spins and changing noise.
+        offsets: ln(relative SNR) in each state of the detector, such as the runs of a mixture.
+        time_shares: The share of time in each state; for the rest, nothing is detected.
+        calibrated_range: Detector-frame chirp masses, and least mass ratio, that injections probed.
+        years: The default observing time.
+        waveform_log_snr: A like table from a waveform model, under this detector's noise curves.
+    """
+
+    name: str
+    log_snr: np.ndarray
+    scatter: float
+    offsets: np.ndarray
+    time_shares: np.ndarray
+    widths: Mapping[str, Width]
+    calibrated_range: Mapping[str, float]
+    years: float = 1.0
+    waveform_log_snr: np.ndarray | None = None
+    notes: Mapping[str, Any] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        return f"Detector({self.name!r})"
+
+    @cached_property
+    def amplitude(self) -> ProjectionFactor:
+        return ProjectionFactor(factor_shares(self.scatter, self.offsets, self.time_shares))
+
+    def log_probabilities(self, threshold: float = THRESHOLD) -> np.ndarray:
+        return np.asarray(np.log(detection_probabilities(self.amplitude.shares, threshold)))
+
+    def detection_probability(
+        self, mass_1_detector: Array, mass_2_detector: Array, distance: Array
+    ) -> np.ndarray:
+        """For detector-frame masses in M☉ and a luminosity distance in Mpc."""
+        coordinates = table_coordinates(np.asarray(mass_1_detector), np.asarray(mass_2_detector))
+        log_snr = log_optimal_snr(self.log_snr, *coordinates, np.log(distance))
+        return np.asarray(np.exp(log_detection_probability(self.log_probabilities(), log_snr)))
+
+    def is_calibrated_at(self, mass_1_detector: Array, mass_2_detector: Array) -> np.ndarray:
+        chirp = np.exp(table_coordinates(mass_1_detector, mass_2_detector)[0])
+        span = self.calibrated_range
+        masses = (chirp >= span["min_chirp_mass"]) & (chirp <= span["max_chirp_mass"])
+        return np.asarray(masses & (mass_2_detector / mass_1_detector >= span["min_mass_ratio"]))
+
+    def default_redshift(self, cosmology: Cosmology) -> float:
+        """1.9, where the O3 injections end, or this detector's horizon if that is farther."""
+        z = np.arange(round(10 * Limits.max_redshift), 10 * MAX_REDSHIFT + 1)[:, None] / 10
+        masses = np.geomspace(Limits.min_mass, Limits.max_mass, 60) * (1 + z)
+        best = self.detection_probability(masses, masses, np.exp(cosmology.log_distance(z))).max(1)
+        return float(z[min(np.sum(best > HORIZON_PROBABILITY), len(z) - 1), 0])
+
+    def scaled(self, range_factor: float) -> Detector:
+        """A copy that sees `range_factor` times as far."""
+        require_positive("the range factor", range_factor)
+        if range_factor == 1:
+            return self
+        gain = math.log(range_factor)
+        waveform = None if self.waveform_log_snr is None else self.waveform_log_snr + gain
+        name = f"{self.name} × {range_factor:g}"
+        return replace(self, name=name, log_snr=self.log_snr + gain, waveform_log_snr=waveform)
+
+    @property
+    def tag(self) -> str:
+        """A short hash of the selection function."""
+        selection = np.concatenate([self.log_snr.ravel(), self.offsets, self.time_shares])
+        return f"({hashlib.sha256(selection.tobytes()).hexdigest()[:6]})"
+
+    def digest(self) -> str:
+        """A hash of everything that decides what is detected and how it is measured."""
+        widths = {name: asdict(width) for name, width in self.widths.items()}
+        content = json.dumps([self.tag, self.scatter, widths], sort_keys=True)
+        return hashlib.sha256(content.encode()).hexdigest()
+
+    def write(self, path: Path) -> None:
+        write_json(path, "detector", asdict(self))
+
+    @classmethod
+    def read(cls, path: Path) -> Detector:
+        stored = read_json(path, "detector")
+        with reading(path, "a bhpop detector"):
+            waveform = stored["waveform_log_snr"]
+            detector = cls(
+                str(stored["name"]),
+                np.array(stored["log_snr"], float).reshape(TABLE_SHAPE),
+                float(stored["scatter"]),
+                np.array(stored["offsets"], float),
+                np.array(stored["time_shares"], float),
+                {name: Width.read(stored["widths"][name]) for name in MEASURED},
+                stored["calibrated_range"],
+                float(stored["years"]),
+                None if waveform is None else np.array(waveform, float).reshape(TABLE_SHAPE),
+                stored["notes"],
+            )
+            if not (np.isfinite(detector.log_snr).all() and 0 < detector.time_shares.sum() <= 1):
+                raise InputError(f"{path}: its SNR table or time shares are not valid")
+        return detector
+
+
+def find_detector(choice: str | Path | Detector) -> Detector:
+    """A built-in detector by name, or the output of `calibrate` by its folder or file."""
+    if isinstance(choice, Detector):
+        return choice
+    built_in = {path.stem: path for path in sorted(BUILT_IN_FOLDER.glob("*.json"))}
+    if str(choice).lower() in built_in:
+        return Detector.read(built_in[str(choice).lower()])
+    path = Path(choice)
+    if not path.exists() and len(path.parts) == 1 and not path.suffix:
+        raise unknown("detector", str(choice), built_in)
+    return Detector.read(path / FILE_NAME if path.is_dir() else path)

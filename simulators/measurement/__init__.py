@@ -1,0 +1,1 @@
+"""Noisy data, and posteriors given those data."""

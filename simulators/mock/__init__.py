@@ -1,0 +1,1 @@
+"""Whole mock catalogs and their injections."""

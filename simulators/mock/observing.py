@@ -1,0 +1,81 @@
+"""From mergers to noisy data: for one catalog, or for a batch that each have their own values."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bhpop.populations.model import Model
+from bhpop.runtime.compute import random_generator, threaded
+from bhpop.simulators.detector.sensitivity import (
+    THRESHOLD,
+    Detector,
+    log_optimal_snr,
+    table_coordinates,
+)
+from bhpop.simulators.measurement.observations import Observations
+from bhpop.simulators.sources.mergers import Mergers, draw_mergers
+from bhpop.simulators.stages import STAGES, Stages
+
+EVENTS_PER_BATCH = 32768
+EVENTS_PER_TASK = 4096
+
+
+class Batch(NamedTuple):
+    """Arrays are (catalogs, events)."""
+
+    values: dict[str, np.ndarray]
+    mergers: Mergers
+    data: Observations
+
+
+def inside_horizon(model: Model, detectors: Iterable[Detector]) -> Model:
+    """`model`, ending where the farthest-seeing detector does unless it states its own limit."""
+    if model.max_redshift is not None:
+        return model
+    return model.with_default_redshift(max(d.default_redshift(model.cosmology) for d in detectors))
+
+
+def observe(
+    model: Model,
+    values: Mapping[str, Any] | None,
+    count: int,
+    detector: Detector,
+    seed: int | np.random.Generator = 0,
+    stages: Stages = STAGES,
+    threshold: float = THRESHOLD,
+) -> Batch:
+    """`count` sources with an observed SNR above `threshold`, for each set of `values`."""
+    rng, draws = random_generator(seed), model.complete(values)
+    model = inside_horizon(model, [detector])
+    mergers = draw_mergers(model, draws, count, detector, rng, stages, threshold)
+    flat = [column.ravel() for column in mergers[:3]]
+    starts = range(0, len(flat[0]), EVENTS_PER_TASK)
+
+    def piece(task: tuple[int, np.random.Generator]) -> Observations:
+        start, own_rng = task
+        mass_1, mass_2, z = (column[start : start + EVENTS_PER_TASK] for column in flat)
+        log_chirp, asymmetry = table_coordinates(mass_1 * (1 + z), mass_2 * (1 + z))
+        log_distance = model.cosmology.log_distance(z)
+        log_snr = log_optimal_snr(detector.log_snr, log_chirp, asymmetry, log_distance)
+        signals = stages.detection(detector, log_snr, own_rng, threshold)
+        return stages.measurement(detector, log_chirp, mass_2 / mass_1, signals, own_rng)
+
+    pieces = threaded(piece, zip(starts, rng.spawn(len(starts)), strict=True))
+    data = (np.concatenate(column).reshape(-1, count) for column in zip(*pieces, strict=True))
+    return Batch(draws, mergers, Observations(*data))
+
+
+def simulate_batches(
+    model: Model,
+    detector: Detector,
+    catalogs: int,
+    n_events: int,
+    seed: int | np.random.Generator = 0,
+) -> Iterator[Batch]:
+    """Catalogs that each have their own prior draw, a batch at a time so that memory stays flat."""
+    rng, size = random_generator(seed), max(EVENTS_PER_BATCH // n_events // 16 * 16, 1)
+    model = inside_horizon(model, [detector])
+    for start in range(0, catalogs, size):
+        values = model.draw_prior(min(size, catalogs - start), rng)
+        yield observe(model, values, n_events, detector, rng)

@@ -1,0 +1,1 @@
+"""Drawing mergers from a population."""

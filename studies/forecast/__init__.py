@@ -1,0 +1,1 @@
+"""When future catalogs will tell two hypotheses apart."""

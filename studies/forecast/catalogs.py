@@ -1,0 +1,210 @@
+"""Future catalogs under each hypothesis, and the statistics that would tell them apart."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bhpop.catalogs.injections import Injections
+from bhpop.likelihood.engine import PosteriorDraws, sample_posterior
+from bhpop.likelihood.proposals.warped import Blend, Distribution, Proposal
+from bhpop.runtime.errors import FitError, ModelError
+from bhpop.runtime.runner import task_generator
+from bhpop.sbi_runs.summaries import point_estimates, summarise_data, summarise_events
+from bhpop.simulators.detector.plans import Run
+from bhpop.simulators.mock.catalog import draw_catalog
+from bhpop.simulators.mock.future import Future, draw_future
+from bhpop.studies.forecast.hypotheses import Hypothesis
+from bhpop.studies.forecast.targets import PILOT_DRAWS, Data, Targets
+from bhpop.studies.posterior.curves import PosteriorCurves
+from bhpop.studies.posterior.redshift_bins import catalog_statistics
+from bhpop.studies.validation.mock_fits import one_of
+
+# Effective draws: for a first look, a close contest, a posterior's widths, and a full fit.
+ROUGH_DRAWS, CONTEST_DRAWS, WIDTH_DRAWS, FULL_DRAWS = 24, 100, 200, 500
+# With a rival, only this many catalogs give widths.
+WIDTH_CATALOGS = 25
+# Beyond this, an ln Bayes factor is far from any threshold, and a rough value will do.
+DECISIVE = 6.0
+# Samples of each new event, at first and at most.
+FIRST_SAMPLES, MAX_SAMPLES = 256, 2**17
+# The variance of ln L aimed at: from all new events in a contest and otherwise, and from any one.
+CONTEST_VARIANCE, USUAL_VARIANCE, EVENT_VARIANCE = 0.04, 0.5, 0.004
+# An event with this variance is cut deeply by an edge, and would narrow the posterior.
+EDGE_VARIANCE = 0.1
+ATTEMPTS = 4
+INJECTIONS_PER_EVENT, MIN_INJECTIONS, PILOT_EVENTS = 2500, 200_000, 10
+type Fits = list[PosteriorDraws]
+
+
+def _log_bayes_factor(fits: Fits) -> float:
+    first, second = (fit.log_evidence or 0.0 for fit in fits)
+    return first - second
+
+
+def _statistics(fits: Fits, features: np.ndarray) -> dict[str, float]:
+    statistics = {"log_bayes_factor": _log_bayes_factor(fits)} if len(fits) == 2 else {}
+    growths = (PosteriorCurves(fit.model, fit.posterior).growth() for fit in fits)
+    if (growth := next((g for g in growths if g is not None), None)) is not None:
+        # The small second term orders the catalogs in which every draw has the same sign.
+        order = 0.5 + np.arctan(growth.mean() / growth.std()) / np.pi
+        statistics["growth_credibility"] = float((1 - 1e-6) * np.mean(growth > 0) + 1e-6 * order)
+    return statistics | catalog_statistics(*point_estimates(features))
+
+
+def _widths(fit: PosteriorDraws) -> dict[str, float]:
+    return {name: q["q95"] - q["q05"] for name, q in fit.posterior.quantiles().items()}
+
+
+def _enlarged(counts: np.ndarray, variance: np.ndarray, aim: float) -> np.ndarray:
+    """Powers of two, in proportion to each event's standard error (Neyman), to add up to `aim`."""
+    errors = np.sqrt(variance * counts)
+    wanted = errors * min(errors.sum() / aim, 6 * counts.mean() / errors.mean())
+    # An event that an edge cuts through has a heavier tail than its few samples show.
+    wanted = np.maximum(wanted, counts * variance / EVENT_VARIANCE)
+    return 2 ** np.log2(wanted.clip(counts, MAX_SAMPLES)).round().astype(int)
+
+
+def _is_contest(fits: Fits) -> bool:
+    """Whether two rivals' Bayes factor may be near a threshold, given its Monte Carlo error."""
+    error = np.sqrt(sum(np.median(fit.evaluation.variance[fit.rows]) for fit in fits))
+    return len(fits) == 2 and bool(abs(_log_bayes_factor(fits)) < max(DECISIVE, 4 * error))
+
+
+class ForecastJob:
+    """Catalog `number` belongs to each hypothesis in turn; its smaller sizes are its first events.
+
+    The first `verified` catalogs are also fitted in full where the Bayes factor is not decisive.
+    """
+
+    def __init__(
+        self,
+        hypotheses: Sequence[Hypothesis],
+        data: Data | None,
+        plan: Sequence[Run],
+        sizes: Sequence[int],
+        verified: int,
+        seed: int,
+    ) -> None:
+        self.hypotheses, self.plan, self.verified, self.seed = hypotheses, plan, verified, seed
+        self.n_observed = len(data[0]) if data else 0
+        self.sizes = [size for size in sizes if size > self.n_observed]
+        self.n_new = [size - self.n_observed for size in self.sizes]
+        rng, first = task_generator(seed), hypotheses[0]
+        typical = {name: np.mean(c, axis=0) for name, c in first.some_values(PILOT_DRAWS).items()}
+        self.pilots = [draw_catalog(first.model, typical, [run], rng, PILOT_EVENTS) for run in plan]
+        injections = self._injections(rng)
+        self.targets = [Targets(h, data, injections, self.n_new, rng) for h in hypotheses]
+        self.today = [targets.today for targets in self.targets if targets.today]
+        self.features = [summarise_events(data[0], plan[0].detector)] if data else []
+
+    def _injections(self, rng: np.random.Generator) -> list[Injections]:
+        count = max(INJECTIONS_PER_EVENT * self.n_new[-1], MIN_INJECTIONS)
+        return [pilot.campaign.draw(count, rng) for pilot in self.pilots]
+
+    def observed_statistics(self) -> dict[str, float] | None:
+        """Those of the events observed so far, if any."""
+        return _statistics(self.today, self.features[0]) if self.today else None
+
+    def __call__(self, number: int) -> dict[str, Any]:
+        repeat, side = divmod(number, len(self.hypotheses))
+        rng, hypothesis = task_generator(self.seed, side, repeat), self.hypotheses[side]
+        truth = one_of(hypothesis.truths, rng)
+        record = {"catalog": number, "hypothesis": side, "truth": dict(truth)}
+        try:
+            rate = truth.pop("rate")
+            future = draw_future(hypothesis.model, truth, rate, self.plan, self.n_new[-1], rng)
+            measure = repeat < WIDTH_CATALOGS or len(self.hypotheses) == 1
+            return record | {
+                "sizes": self._follow(future, side, measure, number < self.verified, rng)
+            }
+        except (FitError, ModelError) as error:
+            return record | {"failure": str(error)}
+
+    def _follow(
+        self, future: Future, side: int, measure: bool, verify: bool, rng: np.random.Generator
+    ) -> list[dict[str, Any]]:
+        """Each size's fits start from those of the sizes before."""
+        new = (summarise_data(run.data, run.detector) for run in future.runs)
+        features, history, rows = (
+            np.vstack([*self.features, *new]),
+            [self.today][: len(self.today)],
+            [],
+        )
+        wanted = np.full(len(self.targets), ROUGH_DRAWS)
+        wanted[side] = WIDTH_DRAWS if measure else ROUGH_DRAWS
+        for size, count in zip(self.sizes, self.n_new, strict=True):
+            fits, counts = self._fits(future, count, history, wanted, rng)
+            history.append(fits)
+            row = {
+                "years": future.years[count - 1],
+                "statistics": _statistics(fits, features[:size]),
+            }
+            if measure:
+                row["width_90"] = _widths(fits[side])
+            if verify and (len(fits) == 1 or _is_contest(fits)):
+                events = future.reshifted(rng).even_samples(4 * counts.clip(4 * FIRST_SAMPLES))
+                injections = self._injections(rng)
+                full = [
+                    sample_posterior(
+                        targets.of(events, True, injections), FULL_DRAWS, rng, start=start
+                    )
+                    for targets, start in zip(self.targets, self._starts([fits]), strict=True)
+                ]
+                row["full_statistics"] = _statistics(full, features[:size])
+                row["full_width_90"] = _widths(full[side])
+            rows.append(row)
+        return rows
+
+    def _starts(self, history: Sequence[Fits]) -> list[Distribution | None]:
+        """One light event can move a lowest mass far below any earlier posterior: add the prior."""
+        starts: list[Distribution | None] = []
+        for place, targets in enumerate(self.targets):
+            earlier = filter(None, (fits[place].proposal for fits in history))
+            prior = Proposal.standard(targets.model.prior_map.dimensions)
+            starts.append(Blend([prior, *earlier]) if history else None)
+        return starts
+
+    def _fits(
+        self,
+        future: Future,
+        count: int,
+        history: Sequence[Fits],
+        wanted: np.ndarray,
+        rng: np.random.Generator,
+    ) -> tuple[Fits, np.ndarray]:
+        """A first look, then closer ones while the answer needs them; and each event's samples."""
+        counts, close = np.full(count, FIRST_SAMPLES), False
+        for attempt in range(1, ATTEMPTS + 1):
+            events, last = future.even_samples(counts), attempt == ATTEMPTS
+            targets = [shared.of(events, close) for shared in self.targets]
+            jobs = zip(
+                targets, wanted.clip(CONTEST_DRAWS * close), self._starts(history), strict=True
+            )
+            try:
+                fits = [
+                    sample_posterior(t, n, rng, start=s, noise_allowed=not last) for t, n, s in jobs
+                ]
+                history, contest = [fits], _is_contest(fits)
+                noisy = any(
+                    f.too_noisy
+                    for f, n in zip(fits, wanted, strict=True)
+                    if contest or n > ROUGH_DRAWS
+                )
+                samples = [fit.evaluation.effective_samples[fit.rows] for fit in fits]
+            except FitError:
+                if last:
+                    raise
+                pairs, noisy, contest = zip(targets, self.targets, strict=True), True, False
+                samples = [target.full(shared.near).effective_samples for target, shared in pairs]
+            variance = np.max([np.mean(1 / s, axis=0) for s in samples], axis=0)[
+                future.places(counts)
+            ]
+            at_edge = (
+                wanted.max() == WIDTH_DRAWS and attempt == 1 and variance.max() > EDGE_VARIANCE
+            )
+            if last or not (noisy or at_edge or (contest and not close)):
+                break
+            close |= contest or attempt > 1
+            counts = _enlarged(counts, variance, CONTEST_VARIANCE if close else USUAL_VARIANCE)
+        return fits, counts

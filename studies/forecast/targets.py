@@ -1,0 +1,118 @@
+"""One hypothesis's likelihood of a growing catalog, from parts that every catalog shares."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bhpop.catalogs.events import Catalog
+from bhpop.catalogs.injections import Injections
+from bhpop.catalogs.samples import Samples
+from bhpop.likelihood.compression.picks import compressed, importance_at
+from bhpop.likelihood.compression.surrogate import CatalogTarget
+from bhpop.likelihood.engine import sample_posterior
+from bhpop.likelihood.evaluator import Evaluator
+from bhpop.likelihood.exact import Likelihood
+from bhpop.likelihood.target import ProductTarget, Target
+from bhpop.likelihood.weighted_samples import WeightedSamples
+from bhpop.populations.core.formula import select_draws
+from bhpop.populations.validation import check_model
+from bhpop.studies.forecast.hypotheses import Hypothesis
+
+type Data = tuple[Catalog, Injections]
+OBSERVED_DRAWS, PILOT_DRAWS, CORNER_DRAWS = 2000, 64, 512
+# Samples of each event in a surrogate, and of each observed event in the full likelihood.
+PICKS, OBSERVED_PICKS = 32, 512
+# Injections for each new event, in a rough fit and in a close one.
+INJECTIONS = (96, 768)
+FEWEST_EVENTS = 80
+
+
+class Targets:
+    """The observed events and each run's selection term, compressed once for a whole study.
+
+    Attributes:
+        today: The posterior of the observed events, if there are any.
+        near: Draws around which later posteriors are expected.
+    """
+
+    def __init__(
+        self,
+        hypothesis: Hypothesis,
+        data: Data | None,
+        runs: Sequence[Injections],
+        new_events: Sequence[int],
+        rng: np.random.Generator,
+    ) -> None:
+        self.model = model = hypothesis.model
+        self.near, self.today = hypothesis.some_values(PILOT_DRAWS), None
+        if data:
+            target = CatalogTarget(Likelihood(model, *data).full)
+            self.today = sample_posterior(target, OBSERVED_DRAWS, rng)
+            self._whole, self._observed = target.full, self._compress(target, rng)
+        else:
+            # With no data yet, the posterior of a small catalog spans much of the prior.
+            broad = model.draw_prior(PILOT_DRAWS // 4, rng)
+            self.near = {n: np.concatenate([self.near[n][: len(c)], c]) for n, c in broad.items()}
+        self._selections = {}
+        for run, injections in enumerate(runs):
+            check_model(model, model.draw_prior(32), injections.coverage(model.cosmology))
+            found = self._selection(injections)
+            importance = importance_at(Evaluator(model, model.population, found), self.near)
+            for count in new_events:
+                quotas = max(count, FEWEST_EVENTS) * np.array(INJECTIONS)[:, None]
+                self._selections[run, count] = [
+                    compressed(found, importance, q, rng) for q in quotas
+                ]
+
+    def _selection(self, injections: Injections) -> WeightedSamples:
+        return replace(
+            WeightedSamples.of_injections(self.model, injections, "single"), stratified=True
+        )
+
+    def _compress(self, target: CatalogTarget, rng: np.random.Generator) -> Target:
+        """A later posterior may lie in any corner of today's, so all events keep support there."""
+        assert self.today is not None
+        full, largest = target.full, np.zeros_like(target.full.samples.log_weight)
+        for weights in full.normalised_weights(
+            select_draws(self.today.values, slice(CORNER_DRAWS))
+        ):
+            np.maximum(largest, weights.max(axis=0), out=largest)
+        reach = np.ceil(np.add.reduceat(largest, full.samples.starts) / 3)
+        reach[-1] = max(len(target.places), 64)
+        few, many = (
+            compressed(full.samples, largest, n * reach, rng) for n in (PICKS, OBSERVED_PICKS)
+        )
+        surrogate = Evaluator(self.model, full.population.coarse(), few, width=PICKS)
+        return Target(self.model, replace(full, samples=many), surrogate, target.places)
+
+    def of(
+        self,
+        events: Mapping[int, Sequence[Samples]],
+        close: bool,
+        injections: Sequence[Injections] = (),
+    ) -> Target:
+        """For each run's new events, given as groups of (events, samples), and the observed ones.
+
+        With `injections` of their own, nothing that the study shares is used.
+        """
+        total = sum(len(group) for groups in events.values() for group in groups)
+        parts: list[Target] = []
+        for run, groups in events.items():
+            sums = [
+                replace(
+                    WeightedSamples.of(self.model, g.flat(), "a new event", "single", len(g)),
+                    stratified=True,
+                )
+                for g in groups
+            ]
+            sums.append(
+                self._selection(injections[run])
+                if injections
+                else self._selections[run, total][close]
+            )
+            full = Evaluator(self.model, self.model.population, WeightedSamples.joined(sums))
+            parts.append(CatalogTarget(full, PICKS))
+        if self.today:
+            parts.append(CatalogTarget(self._whole) if injections else self._observed)
+        return ProductTarget(parts)

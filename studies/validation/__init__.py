@@ -1,0 +1,1 @@
+"""Tests of models, detectors and both routes on mock catalogs."""
