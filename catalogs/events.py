@@ -44,6 +44,7 @@ class Event:
 
     @property
     def place(self) -> str:
+        """What error messages call it."""
         path = self.origin.get("path", "")
         return path if self.name[:8] in path else f"{path} event {self.name}".strip()
 
@@ -82,6 +83,8 @@ def _intervals(samples: Samples) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Catalog:
+    """Distinct events, in order."""
+
     events: Sequence[Event]
 
     def __post_init__(self) -> None:
@@ -136,12 +139,15 @@ class Catalog:
 
     @property
     def names(self) -> list[str]:
+        """Each event's."""
         return [event.name for event in self]
 
     def marked(self, entries: Mapping[str, str]) -> Catalog:
+        """A copy with `entries` in every event's origin."""
         return Catalog([replace(event, origin={**event.origin, **entries}) for event in self])
 
     def without(self, *names: str) -> Catalog:
+        """A copy that lacks those events."""
         present = [full_name(name) for name in self.names]
         for name in names:
             if full_name(name) not in present:
@@ -161,5 +167,6 @@ def unknown_event(name: str, names: Sequence[str]) -> InputError:
 
 
 def require_read(given: object, kind: type, reader: str) -> None:
+    """Refuse a path or a frame in the place of what `reader` returns."""
     if not isinstance(given, kind):
         raise InputError(f"expected what bhpop.{reader} returns, and got {type(given).__name__}")

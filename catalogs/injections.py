@@ -32,6 +32,7 @@ class Injections:
 
     @property
     def place(self) -> str:
+        """What error messages call them."""
         return self.origin.get("path", "the injections")
 
     def __post_init__(self) -> None:
@@ -113,6 +114,7 @@ class Injections:
         return round(reach, 3)
 
     def digest(self) -> str:
+        """Equal for the same rows and totals, whatever their file."""
         totals = f"{self.log_exposure:.6f} {self.samples.log_prior.mean():.3f}"
         return hashlib.sha256(f"{self.samples.digest()} {totals}".encode()).hexdigest()
 

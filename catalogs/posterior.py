@@ -16,6 +16,7 @@ type Columns = Mapping[str, np.ndarray]
 
 
 def quantiles(draws: np.ndarray) -> dict[str, float]:
+    """The median and the ends of the 90% interval."""
     return {name: float(np.quantile(draws, share)) for name, share in QUANTILES.items()}
 
 
@@ -43,10 +44,12 @@ class Posterior:
         return np.linspace(0, len(self) - 1, min(count, len(self))).astype(int)
 
     def spread(self, count: int) -> Posterior:
+        """At most `count` draws, evenly spaced."""
         rows = self.spread_rows(count)
         return Posterior(select_draws(self.draws, rows))
 
     def quantiles(self) -> dict[str, dict[str, float]]:
+        """Each column's median and 90% interval."""
         return {name: quantiles(column) for name, column in self.draws.items()}
 
     def write(self, path: Path) -> None:
@@ -67,6 +70,7 @@ class Posterior:
 
     @classmethod
     def read(cls, path: Path) -> Posterior:
+        """A file that `write` made."""
         with reading(path, "a bhpop posterior"), h5netcdf.File(path, "r") as file:
             check_stamp(file.attrs, "posterior", path)
             groups = {

@@ -25,6 +25,8 @@ CACHED_ROWS = 16_384
 
 
 class SourceFrame(NamedTuple):
+    """Binaries with their source-frame masses, in M☉."""
+
     mass_1: np.ndarray
     mass_2: np.ndarray
     redshift: np.ndarray
@@ -57,6 +59,7 @@ class Samples:
         spins: Mapping[str, np.ndarray] | None = None,
         max_spin: float = 1.0,
     ) -> Samples:
+        """The same binaries and density, in the detector's frame."""
         z = source.redshift
         return cls(
             source.mass_1 * (1 + z),
@@ -123,17 +126,21 @@ class Samples:
         return replace(self, **{name: getattr(self, name).ravel() for name in COLUMNS})
 
     def chunks(self) -> list[Samples]:
+        """Runs of rows that fit in the processor's cache."""
         return [self[start : start + CACHED_ROWS] for start in range(0, len(self), CACHED_ROWS)]
 
     @property
     def columns(self) -> dict[str, np.ndarray]:
+        """Every column but the weights, by name."""
         return {name: getattr(self, name) for name in COLUMNS} | dict(self.spins)
 
     @property
     def mass_ratio(self) -> np.ndarray:
+        """m2/m1."""
         return np.asarray(self.mass_2_detector / self.mass_1_detector)
 
     def source_frame(self, cosmology: Cosmology) -> SourceFrame:
+        """The same binaries and density, in the source's frame."""
         z = cosmology.redshift(self.luminosity_distance)
         log_prior = self.log_prior + cosmology.log_frame_jacobian(z)
         return SourceFrame(
@@ -163,6 +170,7 @@ class Samples:
         return name in self.spins or self.spins.keys() >= set(COMPONENT_SPINS)
 
     def spin_columns(self, names: Sequence[str], owner: str) -> dict[str, np.ndarray]:
+        """Those spins, as given or derived. Errors name `owner`."""
         spins = dict(self.spins)
         if "chi_eff" in names and "chi_eff" not in spins and spins.keys() >= set(COMPONENT_SPINS):
             spins["chi_eff"] = effective_spin(self.mass_ratio, spins)
@@ -206,6 +214,7 @@ class Samples:
 
 
 def require_rows(good: np.ndarray, owner: str, fault: str) -> None:
+    """Refuse unless every row is `good`, and name the first that is not."""
     if not good.all():
         raise InputError(
             f"{owner}: {fault} in {np.sum(~good):,} of {len(good):,} rows, "

@@ -16,6 +16,7 @@ from bhpop.runtime.storage.formats import buffered, check_stamp, provenance, sta
 
 
 def require_size(dataset: h5py.Dataset, limit: int, path: Path) -> None:
+    """Refuse a dataset before it is loaded, if it is too large."""
     if dataset.size > limit:
         raise InputError(f"{path}: has {dataset.size:,} rows; the limit is {limit:,}")
 
@@ -59,6 +60,7 @@ def _read_samples(group: h5py.Group, limit: int, path: Path) -> Samples:
 
 
 def write_events(path: Path, catalog: Catalog) -> None:
+    """In single precision, with each event's origin."""
     with buffered(path) as buffer, h5py.File(buffer, "w") as file:
         file.attrs.update(stamp("events"))
         file["names"] = np.array(catalog.names, h5py.string_dtype())
@@ -69,6 +71,7 @@ def write_events(path: Path, catalog: Catalog) -> None:
 
 
 def read_stored_events(file: h5py.File, path: Path, room: int) -> list[Event]:
+    """A file from `write_events`, of at most `room` samples."""
     check_stamp(file.attrs, "events", path)
     require_size(file["names"], MAX_EVENTS, path)
     origin, events = provenance(path) | _origin(file.attrs), []
@@ -80,6 +83,7 @@ def read_stored_events(file: h5py.File, path: Path, room: int) -> list[Event]:
 
 
 def write_injections(path: Path, injections: Injections) -> None:
+    """In single precision, with their totals and origin."""
     with buffered(path) as buffer, h5py.File(buffer, "w") as file:
         file.attrs.update(stamp("injections") | _recorded(injections.origin))
         file.attrs["total_generated"] = injections.total_generated
@@ -90,6 +94,7 @@ def write_injections(path: Path, injections: Injections) -> None:
 
 
 def read_stored_injections(file: h5py.File, path: Path) -> Injections:
+    """A file from `write_injections`."""
     check_stamp(file.attrs, "injections", path)
     return Injections(
         _read_samples(file["found"], MAX_INJECTIONS, path),

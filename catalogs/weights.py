@@ -13,6 +13,7 @@ def effective_size(weights: np.ndarray) -> float:
 
 
 def relative_weights(log_weights: np.ndarray) -> np.ndarray:
+    """Weights whose largest is 1, unless all are zero."""
     return np.asarray(np.exp(log_weights - max(log_weights.max(), -1e300)))
 
 
@@ -24,6 +25,7 @@ def capped(weights: np.ndarray, count: int) -> np.ndarray:
 
 
 def weighted_quantiles(column: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The values below which `shares` of the weight lie."""
     order = np.argsort(column)
     return np.asarray(np.interp(shares * weights.sum(), np.cumsum(weights[order]), column[order]))
 
@@ -45,4 +47,5 @@ def systematic_counts(expected: np.ndarray, rng: np.random.Generator) -> np.ndar
 
 
 def log_unit_normal(scores: np.ndarray) -> np.ndarray:
+    """ln of the unit normal's density at each row."""
     return np.asarray(-0.5 * (scores**2 + np.log(2 * np.pi)).sum(axis=1))

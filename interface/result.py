@@ -25,6 +25,7 @@ class Result:
     info: dict[str, Any]
 
     def summary(self) -> TextTable:
+        """The main numbers, as a table that prints and shows in a notebook."""
         raise NotImplementedError
 
     def _write(self, folder: Path) -> None:

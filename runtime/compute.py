@@ -32,14 +32,17 @@ lone_kernel = partial(jax.jit, compiler_options=_OPTIONS)
 
 
 def on_cpu() -> bool:
+    """Whether JAX runs on a CPU, and not an accelerator."""
     return jax.default_backend() == "cpu"
 
 
 def float_type(precision: Precision) -> Any:
+    """The NumPy type of that precision."""
     return np.float64 if precision == "double" else np.float32
 
 
 def thread_count() -> int:
+    """How many threads this one may spread its work over."""
     return _THREADS.get()
 
 
@@ -165,6 +168,7 @@ def padded_size(count: int) -> int:
 
 
 def random_generator(seed: int | np.random.Generator) -> np.random.Generator:
+    """A generator from a checked seed, or the generator given."""
     if not isinstance(seed, np.random.Generator):
         require_count("seed", seed, 0, 2**63 - 1)
     return np.random.default_rng(seed)

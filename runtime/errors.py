@@ -39,6 +39,7 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
 
 
 def require_count(name: str, value: int, lowest: int, highest: int) -> None:
+    """Refuse all but a whole number from `lowest` to `highest`."""
     if not _is_number(value) or not lowest <= value <= highest or value != int(value):
         raise InputError(
             f"{name} must be a whole number from {lowest:,} to {highest:,}, not {_shown(value)}"
@@ -46,6 +47,7 @@ def require_count(name: str, value: int, lowest: int, highest: int) -> None:
 
 
 def require_positive(name: str, value: float) -> None:
+    """Refuse all but a finite, positive number."""
     if not _is_number(value) or not 0 < value < float("inf"):
         raise InputError(f"{name} must be a positive number, not {_shown(value)}")
 

@@ -18,6 +18,7 @@ def show_progress(shown: bool = True) -> None:
 
 
 def announce(text: str) -> None:
+    """Tell the user, unless progress is hidden."""
     if not _QUIET.is_set():
         print(text, file=sys.stderr)
 
@@ -25,6 +26,7 @@ def announce(text: str) -> None:
 def progress_bar(
     description: str, total: float | None, unit: str, items: Iterable[Any] | None = None
 ) -> tqdm:
+    """A bar that appears only once a job has lasted a while."""
     # The tasks of a study run on other threads, where their own bars would bury the study's.
     hidden = _QUIET.is_set() or threading.current_thread() is not threading.main_thread()
     delay, pause = (1, 0.1) if sys.stderr.isatty() else (LOG_SECONDS, LOG_SECONDS)

@@ -72,6 +72,7 @@ class Staged:
         return self._first(*(jnp.asarray(values[name], dtype) for name in self.shapes))
 
     def finish(self, columns: Named, prepared: list[Any]) -> Any:
+        """The second stage, on columns of one shape."""
         shape = next(iter(columns.values())).shape
         lanes = [columns[name].reshape(-1, LANES) for name in self.columns]
         second = jax.vmap(

@@ -18,7 +18,7 @@ SHARD = 128
 def simulate_summaries(
     model: Model, detector: Detector, catalogs: int, n_events: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Prior draws as unit-normal latent, and the (catalogs, events, features) that they give."""
+    """Prior draws as latent rows, and the (catalogs, events, features) that they give."""
     latent = model.draw_latent(catalogs, rng)
     data = observe(model, model.prior_map.values(latent), n_events, detector, rng).data
     # A few thousand events at a time stay in the cache.
@@ -30,6 +30,8 @@ def simulate_summaries(
 
 @dataclass(frozen=True)
 class ShardJob:
+    """Simulates the shard of a given number."""
+
     model: Model
     detector: Detector
     n_events: int
@@ -52,6 +54,7 @@ class Bank:
 
     @staticmethod
     def shard_bytes(n_events: int) -> int:
+        """The size of one shard's features."""
         return SHARD * n_events * len(FEATURES) * 2
 
     def _listed(self) -> dict[int, bool]:
@@ -71,12 +74,14 @@ class Bank:
             self.add(number, job(number))
 
     def add(self, number: int, shard: np.ndarray) -> None:
+        """Save a shard, whole or not at all."""
         with self.checkpoint.writing(f"shard-{number}.npy") as path:
             np.save(path, shard)
 
     def catalogs(
         self, number: int, n_events: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
+        """A shard's truths, and the features of `n_events` events of each catalog."""
         shard = np.load(self.checkpoint.folder / f"shard-{number}.npy")
         chosen = rng.permutation(shard["features"].shape[1])[:n_events]
         return shard["scores"].copy(), np.take(shard["features"], chosen, axis=1)

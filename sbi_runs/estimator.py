@@ -34,7 +34,7 @@ MIN_SAMPLES = 200
 
 @dataclass(frozen=True)
 class NeuralPosterior:
-    """One catalog's posterior over the priors' unit-normal latent."""
+    """One catalog's posterior over the priors' latent unit normals."""
 
     model: Model
     network: Network
@@ -42,6 +42,7 @@ class NeuralPosterior:
 
     @torch.no_grad()
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """`count` independent rows."""
         sizes = np.diff([*range(0, count, ROWS_AT_ONCE), count])
         return np.vstack([self.network.draw(n, self.hidden, rng)[:, 0] for n in sizes]).astype(
             float
@@ -49,6 +50,7 @@ class NeuralPosterior:
 
     @torch.no_grad()
     def log_density(self, points: np.ndarray) -> np.ndarray:
+        """At each row, normalised."""
         parts = torch.as_tensor(points, dtype=torch.float32)[:, None].split(ROWS_AT_ONCE)
         return np.vstack([self.network.log_density(p, self.hidden) for p in parts])[:, 0].astype(
             float
@@ -79,6 +81,7 @@ class Estimator:
 
     @property
     def event_range(self) -> tuple[int, int]:
+        """The fewest and the most events that it serves."""
         return int(self.familiarity.sizes[0]), int(self.familiarity.sizes[-1])
 
     @torch.no_grad()
@@ -88,6 +91,7 @@ class Estimator:
         return NeuralPosterior(self.model, self.network, hidden)
 
     def require_familiar(self, events: Catalog, features: np.ndarray) -> None:
+        """Refuse events unlike those that it was trained on."""
         events.require_samples()
         for event in events:
             if len(event.samples) < MIN_SAMPLES:
@@ -127,6 +131,7 @@ class Estimator:
         return Posterior(self.model.reported(self.model.prior_map.values(latent)))
 
     def require_match(self, model: Model | None, detector: Detector | None, place: str) -> None:
+        """Refuse a model or a detector other than its own."""
         if detector is not None and detector.digest() != self.detector.digest():
             raise InputError(
                 f"{place}: was trained for the detector {self.detector.name}, not for this "
@@ -137,11 +142,13 @@ class Estimator:
             _require_same_model(registry.fingerprint(self.model), model, place)
 
     def digest(self) -> str:
+        """A hash of the weights."""
         return hashlib.sha256(
             b"".join(w.tobytes() for w in self.network.weights().values())
         ).hexdigest()
 
     def write(self, folder: Path) -> None:
+        """Its settings, weights and detector."""
         np.savez(folder / WEIGHTS, allow_pickle=False, **self.network.weights())
         self.detector.write(folder / FILE_NAME)
         content = {
@@ -156,10 +163,8 @@ class Estimator:
     @classmethod
     def read(cls, folder: Path, model: str | Path | Model | None = None) -> Estimator:
         """A user's own model must be given again: no saved file ever runs code."""
-        stored, detector = (
-            read_json(folder / SETTINGS, "network"),
-            Detector.read(folder / FILE_NAME),
-        )
+        stored = read_json(folder / SETTINGS, "network")
+        detector = Detector.read(folder / FILE_NAME)
         with reading(folder / SETTINGS, "an estimator's settings"):
             restored = registry.restore(stored, model, str(folder))
             _require_same_model(stored["model"], restored, str(folder))

@@ -30,6 +30,8 @@ def seeded(rng: np.random.Generator) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Architecture:
+    """The number of latent axes, and the sizes of the layers."""
+
     parameters: int
     event_width: int = 48
     pooled: int = 80
@@ -45,7 +47,7 @@ class Architecture:
 class Network(nn.Module):
     """Averaging over events makes it blind to their order.
 
-    It works on the priors' unit-normal latent, so no draw can leave the prior. A predicted mean
+    It works on the priors' latent normals, so no draw can leave the prior. A predicted mean
     and covariance take up the narrowing with catalog size, and leave only the shape to the flow.
     """
 
@@ -118,8 +120,10 @@ class Network(nn.Module):
         return mean + torch.einsum("cij,dcj->dci", torch.linalg.inv(matrix), whitened)
 
     def weights(self) -> dict[str, np.ndarray]:
+        """Every tensor as an array, by name."""
         return {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
 
     def with_weights(self, weights: Mapping[str, np.ndarray]) -> Network:
+        """This network, after loading what `weights` gave."""
         self.load_state_dict({name: torch.from_numpy(weights[name]) for name in self.state_dict()})
         return self

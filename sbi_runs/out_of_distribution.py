@@ -60,9 +60,11 @@ class OutOfDistributionCheck:
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> OutOfDistributionCheck:
+        """From an estimator's settings."""
         return cls(**{name: np.array(values, float) for name, values in stored.items()})
 
     def require(self, events: Catalog, features: np.ndarray) -> None:
+        """Refuse a size, an event or a whole catalog outside the simulations."""
         cure = "pass --injections to correct the draws with the exact likelihood"
         if not self.sizes[0] <= len(events) <= self.sizes[-1]:
             raise InputError(

@@ -60,6 +60,7 @@ def train_estimator(
     folder: str | Path | None = None,
     scheduler: Scheduler = None,
 ) -> Estimator:
+    """Within `minutes` in all. Finished work is kept in `folder`, and resumed from it."""
     _check_request(model, event_range, minutes, catalogs)
     model = inside_horizon(model, [detector])
     check_model(model, model.draw_prior(32))

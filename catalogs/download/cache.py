@@ -21,6 +21,7 @@ class FileCache:
 
     @property
     def released(self) -> Path:
+        """The folder of whole files."""
         return self.root / "released"
 
     def _partial(self, file: RemoteFile) -> Path:

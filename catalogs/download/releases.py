@@ -49,6 +49,8 @@ class RemoteFile(NamedTuple):
 
 
 class Release(NamedTuple):
+    """The files of one catalog."""
+
     events: list[RemoteFile]
     injections: list[RemoteFile]
 
@@ -64,9 +66,11 @@ class Archives:
             raise InputError(f"the mirror {self.mirror} must begin with http:// or https://")
 
     def url(self, address: str) -> str:
+        """From HOST/PATH."""
         return f"{self.mirror.rstrip('/')}/{address}" if self.mirror else f"https://{address}"
 
     def dcc(self, path: str, members: Iterable[str] = ()) -> RemoteFile:
+        """A file of the LIGO Document Control Center."""
         with _understanding(url := self.url(f"{_DCC}/{path}")):
             return RemoteFile(url, path.rpartition("/")[2], stated_size(url), None, tuple(members))
 

@@ -15,6 +15,7 @@ from bhpop.runtime.errors import InputError
 
 
 def describe_data(events: Catalog, injections: Injections | None) -> dict[str, Any]:
+    """Their digests, files and the choices that they were read with."""
     record = {
         "working_folder": str(Path.cwd()),
         "events_digest": events.digest(),
@@ -51,6 +52,7 @@ def reread_events(records: Sequence[Mapping[str, Any]], folder: Path) -> Catalog
 
 
 def reread_injections(record: Mapping[str, Any], folder: Path) -> Injections:
+    """The injections of `describe_data`, read as they first were."""
     if "parts" in record:
         parts = [reread_injections(part, folder) for part in json.loads(record["parts"])]
         return with_stated_runs(combined(parts), record.get(STATED_RUNS, ""))

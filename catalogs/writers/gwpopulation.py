@@ -30,10 +30,8 @@ def to_gwpopulation(
         raise InputError(f"export no spins, chi_eff, or all of {', '.join(COMPONENT_SPINS)}")
 
     def columns(samples: Samples, place: str) -> dict[str, np.ndarray]:
-        source, chosen = (
-            samples.source_frame(choose_cosmology(cosmology)),
-            samples.spin_columns(spins, place),
-        )
+        source = samples.source_frame(choose_cosmology(cosmology))
+        chosen = samples.spin_columns(spins, place)
         prior = source.mass_1 * np.exp(source.log_prior + samples.log_isotropic_spins(chosen))
         masses = {"mass_1": source.mass_1, "mass_ratio": samples.mass_ratio}
         return masses | {"redshift": source.redshift, **chosen, "prior": prior}

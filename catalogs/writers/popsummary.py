@@ -29,6 +29,7 @@ def write_popsummary(
     events: Sequence[str],
     grids: Mapping[str, Grid],
 ) -> None:
+    """Row i of each grid belongs to draw i."""
     names, labels = list(posterior.draws), model.labels()
     lists = {
         "hyperparameters": names,

@@ -27,6 +27,8 @@ type Paths = Sequence[str | Path]
 
 @dataclass(repr=False)
 class Calibration(Result):
+    """A fitted `detector`, for `simulate`, `train` and the studies."""
+
     detector: Detector
     info: dict[str, Any]
 

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 @dataclass(repr=False)
 class Check(Result):
+    """A fit's predicted catalogs beside the observed one."""
+
     predictions: Predictions
     info: dict[str, Any]
 
@@ -48,9 +50,11 @@ class Check(Result):
         )
 
     def plot_events(self) -> Figure:
+        """Observed and predicted events, in m1 (M☉) and redshift."""
         return late_report("check").events_figure(self.predictions)
 
     def plot_cumulative(self) -> Figure:
+        """Cumulative distributions of m1 (M☉), at low and high redshift."""
         return late_report("check").cumulative_figure(
             {self.info["model"]["name"]: self.predictions}
         )

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class Comparison(Result):
+    """Bayes factors between fits, best first."""
+
     kind = "comparison"
 
     def __init__(self, fits: Mapping[str, Mapping[str, Any]]) -> None:
@@ -27,6 +29,7 @@ class Comparison(Result):
         return comparison_table(self.info["bayes_factors"])
 
     def plot_mass_spectra(self) -> Figure:
+        """Each fit's dR/dm1 at z = 0.2."""
         return self._page().plots[0].figure
 
     def _page(self) -> Page:

@@ -38,9 +38,11 @@ class Crosscheck(Study):
         return agreement_table(self.info)
 
     def plot_ranks(self) -> Figure:
+        """Each route's P-P plot."""
         return late_report("study").crosscheck_rank_figure(self.records)
 
     def plot_shifts(self) -> Figure:
+        """The neural means' shifts, in exact standard deviations."""
         return late_report("study").agreement_figure(self.info, "shift")
 
     def _page(self) -> Page:

@@ -25,6 +25,8 @@ BUMP = ("m_tr", "dm_max", "sigma")
 
 @dataclass(repr=False)
 class Demonstration(Result):
+    """A mock catalog, with its posterior by each route."""
+
     simulation: Simulation
     exact: Fit
     neural: Posterior

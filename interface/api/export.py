@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 @dataclass(repr=False)
 class SavedCatalog(Result):
+    """Events and injections that belong together."""
+
     events: Catalog
     injections: Injections
     info: dict[str, Any]

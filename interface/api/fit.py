@@ -55,10 +55,8 @@ class Fit(Result, PosteriorCurves):
     @classmethod
     def of(cls, exact: ExactFit, effective_draws: int, seed: int, **settings: Any) -> Fit:
         """From the engine's result, and the settings that it was made with."""
-        likelihood, usual = (
-            exact.likelihood,
-            {"sampler": exact.diagnostics["sampler"], "max_variance": None},
-        )
+        likelihood = exact.likelihood
+        usual = {"sampler": exact.diagnostics["sampler"], "max_variance": None}
         result = cls(
             likelihood.model, exact.posterior, {}, likelihood.events, likelihood.injections
         )
@@ -122,12 +120,15 @@ class Fit(Result, PosteriorCurves):
         return late_report("fit").posterior_figure(self, parameters)
 
     def plot_mass_spectrum(self, redshifts: Sequence[float] | None = None) -> Figure:
+        """dR/dm1 in Gpc⁻³ yr⁻¹ M☉⁻¹, at each redshift or for each channel."""
         return late_report("fit").mass_spectrum_figure(self, redshifts)
 
     def plot_mass_ratio(self) -> Figure:
+        """p(q)."""
         return late_report("fit").mass_ratio_figure(self)
 
     def plot_rate(self, split: float = 45.0) -> Figure:
+        """R(z) in Gpc⁻³ yr⁻¹: of each channel, or of m1 below and above `split`, in M☉."""
         return late_report("fit").rate_figure(self, split)
 
     def plot_spins(self, spin: str | None = None) -> Figure:
@@ -135,12 +136,15 @@ class Fit(Result, PosteriorCurves):
         return late_report("fit").spin_figure(self, spin)
 
     def plot_mass_percentile(self) -> Figure:
+        """The 99th percentile of m1, in M☉, against redshift."""
         return late_report("fit").percentile_figure(self)
 
     def plot_remnant_map(self) -> Figure:
+        """Remnant mass against progenitor mass, in M☉."""
         return late_report("fit").remnant_figure(self)
 
     def plot_progenitor_function(self) -> Figure:
+        """The progenitors' mass function."""
         return late_report("fit").progenitor_figure(self)
 
     def _write(self, folder: Path) -> None:
@@ -188,6 +192,7 @@ def fit(
 
 
 def read_fit_summary(folder: str | Path) -> dict[str, Any]:
+    """A saved fit's `summary.json`."""
     return read_json(Path(folder) / SUMMARY, Fit.kind)
 
 
@@ -198,9 +203,11 @@ def load_fit(folder: str | Path, model: str | Path | Model | None = None) -> Fit
         restored = registry.restore(info, model, str(folder))
     result = Fit(restored, Posterior.read(Path(folder) / POSTERIOR), info)
     changed = "densities" in info["model"] and not same_physics(info["model"], physics(restored))
-    if changed or (
-        model is not None and "fingerprint" in info and not result.reproduces(info["fingerprint"])
-    ):
+    if model is not None and "fingerprint" in info:
+        # In format 1, totals erred by up to 1% where m1 began above the lightest m2.
+        tolerance = 0.003 if info["format_version"] > 1 else 0.015
+        changed |= not result.reproduces(info["fingerprint"], tolerance)
+    if changed:
         raise InputError(
             f"{folder}: {restored.name} no longer gives the spectra that it gave in this fit; pass "
             "the model as it was, or read the draws from posterior.nc"

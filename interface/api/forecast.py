@@ -30,6 +30,8 @@ MAX_FORECAST_EVENTS = 5000
 
 
 class Forecast(Study):
+    """Power and precision against catalog size."""
+
     kind = "forecast"
 
     def summary(self) -> TextTable:
@@ -40,9 +42,11 @@ class Forecast(Study):
         return precision_table(self.info)
 
     def plot_power(self) -> Figure:
+        """Each test's power against catalog size."""
         return late_report("study").power_figure(self.info)
 
     def plot_precision(self) -> Figure:
+        """Each parameter's 90% width against catalog size."""
         return late_report("study").precision_figure(self.info)
 
     def _page(self) -> Page:
@@ -129,10 +133,8 @@ def forecast(
     elif isinstance(rival, Fit):
         raise InputError("a rival fit has observed events, so the truth must be a fit of them too")
     else:
-        data, hypotheses = (
-            None,
-            from_values(first, rival, values or {}, against_values or {}, rate, plan),
-        )
+        data = None
+        hypotheses = from_values(first, rival, values or {}, against_values or {}, rate, plan)
     settings = {"sizes": sizes, "catalogs": catalogs, "verify": verify, "seed": seed}
     return Forecast(
         *run_forecast(hypotheses, data, plan, settings, false_alarm, work_folder, scheduler)

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 @dataclass(repr=False)
 class Training(Result):
+    """A trained `estimator`, for `infer` and `crosscheck`."""
+
     estimator: Estimator
     info: dict[str, Any]
 

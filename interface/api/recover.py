@@ -30,15 +30,19 @@ ROUTES = ("exact", "neural")
 
 
 class Recovery(Study):
+    """`info["calibrated"]` is None unless the truths are draws of the fitted prior."""
+
     kind = "recovery"
 
     def summary(self) -> TextTable:
         return recovery_table(self.info)
 
     def plot_ranks(self) -> Figure:
+        """The P-P plot."""
         return late_report("study").recovery_rank_figure(self.records)
 
     def plot_widths(self) -> Figure:
+        """Each parameter's 90% width against catalog size."""
         return late_report("study").recovery_width_figure(self.info)
 
     def _page(self) -> Page:
@@ -77,11 +81,9 @@ def recover(
     """
     if route not in ROUTES:
         raise unknown("route", route, ROUTES)
-    sizes, plan, fitted = (
-        checked_sizes(n_events, catalogs),
-        make_plan(detector),
-        registry.model(model),
-    )
+    sizes = checked_sizes(n_events, catalogs)
+    plan = make_plan(detector)
+    fitted = registry.model(model)
     simulated = fitted if simulated_model is None else registry.model(simulated_model)
     if isinstance(truth, str | Path):
         truth = load_fit(truth, simulated_model)

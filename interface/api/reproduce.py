@@ -114,10 +114,8 @@ def reproduce(
         numbers, plots = golomb.numbers(fits, ess, edge), partial(golomb_plots, fits, edge)
     else:
         checks = fishbach.Checks.of(fits, (events, injections), random_generator(seed))
-        numbers, plots = (
-            fishbach.numbers(fits, ess, checks),
-            partial(fishbach_plots, fits, checks, events),
-        )
+        numbers = fishbach.numbers(fits, ess, checks)
+        plots = partial(fishbach_plots, fits, checks, events)
     listed, present = set(EVENT_LISTS[PAPERS[paper][1]]), set(map(full_name, events.names))
     info = {
         "paper": paper,

@@ -44,6 +44,7 @@ class Simulation(Result):
         return runs_table(self.info)
 
     def plot_sources(self) -> Figure:
+        """True masses, in M☉, against redshift."""
         return self._page().plots[0].figure
 
     def _write(self, folder: Path) -> None:

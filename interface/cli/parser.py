@@ -51,6 +51,7 @@ class Parser(argparse.ArgumentParser):
     """Raises `InputError`, and suggests the nearest name."""
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """Unknown options are refused before missing ones, since they are the likelier slip."""
         known = self._option_string_actions
         for word in (args or ()) if self.prog != "bhpop" else ():
             if word.startswith("--") and (option := word.partition("=")[0]) not in {*known, "--"}:
@@ -65,6 +66,7 @@ class Parser(argparse.ArgumentParser):
             raise unknown(action.dest, value, action.choices)
 
     def error(self, message: str) -> NoReturn:
+        """Raise, and do not exit."""
         raise InputError(f"{message}; see `{self.prog} --help`")
 
 

@@ -18,7 +18,7 @@ HOT_POWER, HOT_SHARE = 0.55, 0.35
 
 @dataclass(frozen=True)
 class Round:
-    """Independent draws of unit-normal latent, with their surrogate ln L."""
+    """Independent latent rows, with their surrogate ln L."""
 
     proposal: Distribution
     latent: np.ndarray
@@ -26,7 +26,7 @@ class Round:
 
 
 def pooled(rounds: list[Round]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Scores, ln(prior/proposal) and ln L, as one sample from the average of the proposals."""
+    """Latent rows, ln(prior/proposal) and ln L, as one sample from the average of the proposals."""
     latent = np.vstack([past.latent for past in rounds])
     counts: dict[int, tuple[Distribution, int]] = {}
     for past in rounds:
@@ -58,6 +58,7 @@ class AdaptiveSampler:
 
     @property
     def calls(self) -> int:
+        """The draws that the surrogate has been evaluated at."""
         return sum(len(past.latent) for past in self.rounds)
 
     def _evaluated(self, proposal: Distribution, latent: np.ndarray) -> Round:
@@ -65,6 +66,7 @@ class AdaptiveSampler:
         return Round(proposal, latent, evaluation.cut(self.max_variance))
 
     def draw(self, count: int) -> Round:
+        """One more round from the present proposal."""
         self.rounds.append(self._evaluated(self.proposal, self.proposal.draw(count, self.rng)))
         return self.rounds[-1]
 
@@ -110,6 +112,7 @@ class AdaptiveSampler:
         return latent, log_ratio + head_start, log_likelihood - head_start
 
     def temper(self) -> AdaptiveSampler:
+        """Raise the likelihood's power to 1, and refit until the proposal settles."""
         model, warm = self.target.model, self.start is not None
         batch = 128 * int(np.clip(model.prior_map.dimensions + 4, 8, 40) / (3.5 if warm else 1))
         self._find_support(batch)

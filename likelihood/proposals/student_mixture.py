@@ -13,15 +13,19 @@ DEFENSIVE_SHARE, DEFENSIVE_WIDTH = 0.1, 1.15
 
 @dataclass(frozen=True)
 class Mixture:
+    """One row of each array for each component."""
+
     shares: np.ndarray
     means: np.ndarray
     roots: np.ndarray  # Cholesky factors of the scale matrices
 
     @classmethod
     def standard(cls, dimensions: int) -> Mixture:
+        """One component at the origin, of unit scale."""
         return cls(np.ones(1), np.zeros((1, dimensions)), np.eye(dimensions)[None])
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """`count` independent rows."""
         component = rng.choice(len(self.shares), count, p=self.shares)
         normal = rng.standard_normal((count, self.means.shape[1]))
         normal /= np.sqrt(rng.chisquare(DEGREES, count) / DEGREES)[:, None]
@@ -40,6 +44,7 @@ class Mixture:
         return log_scale[:, None] - (DEGREES + size) / 2 * np.log1p(distances / DEGREES), distances
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
+        """At each row, normalised."""
         terms = self._terms(points)[0]
         peak = terms.max(axis=0)
         return np.asarray(peak + np.log(np.exp(terms - peak).sum(axis=0)))

@@ -14,15 +14,17 @@ FAR, STEP, TAIL = 1000.0, 0.55, 1.3
 
 
 class Distribution(Protocol):
-    """Over the priors' unit-normal latent."""
+    """Over the priors' latent unit normals."""
 
-    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray: ...
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """`count` independent rows."""
 
-    def log_density(self, points: np.ndarray) -> np.ndarray: ...
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        """At each row, normalised."""
 
 
 @dataclass(frozen=True)
-class Proposal:
+class Proposal(Distribution):
     """Along each axis, the mixture's `knots` map linearly to that axis's row of `places`."""
 
     mixture: Mixture
@@ -31,11 +33,13 @@ class Proposal:
 
     @classmethod
     def standard(cls, dimensions: int) -> Proposal:
+        """The prior, with heavier tails."""
         knots = np.array([-FAR, FAR])
         return cls(Mixture.standard(dimensions), knots, np.tile(knots, (dimensions, 1)))
 
     @classmethod
     def fit(cls, points: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> Proposal:
+        """To weighted rows."""
         reach = int(np.clip(np.log2(effective_size(weights) / 60), 1, 4))
         knots = STEP * np.arange(-reach, reach + 1)
         places = np.array([weighted_quantiles(axis, weights, ndtr(knots)) for axis in points.T])
@@ -69,13 +73,14 @@ class Proposal:
 
 
 @dataclass(frozen=True)
-class Blend:
+class Blend(Distribution):
     """Mostly the last of `parts`. The others catch a posterior that has jumped away from it."""
 
     parts: Sequence[Distribution]
 
     @property
     def shares(self) -> np.ndarray:
+        """Of each part."""
         shares = np.append(np.ones(len(self.parts) - 1), 3.0 * len(self.parts))
         return np.asarray(shares / shares.sum())
 

@@ -41,6 +41,7 @@ class Limits:
         return f"{self.min_mass:.4g} to {self.max_mass:.4g} M☉, z ≤ {self.max_redshift:.3g}"
 
     def contain(self, mass_1: Array, mass_2: Array, redshift: Array) -> Array:
+        """Which of these source-frame binaries lie within."""
         masses = (self.min_mass <= mass_2) & (mass_2 <= mass_1) & (mass_1 <= self.max_mass)
         return masses & (redshift >= 0) & (redshift <= self.max_redshift)
 
@@ -54,14 +55,17 @@ def binary_columns(
 
 
 def chirp_mass(mass_1: Array, mass_2: Array) -> Array:
+    """In the unit and frame of the masses."""
     return (mass_1 * mass_2) ** 0.6 / (mass_1 + mass_2) ** 0.2
 
 
 def log_primary_over_chirp(mass_ratio: Array) -> Array:
+    """ln(m1 / chirp mass)."""
     xp = namespace(mass_ratio)
     return 0.2 * xp.log1p(mass_ratio) - 0.6 * xp.log(mass_ratio)
 
 
 def effective_spin(mass_ratio: Array, spins: dict[str, Array]) -> Array:
+    """chi_eff, from both magnitudes and tilt cosines."""
     aligned = [spins[f"a_{body}"] * spins[f"cos_tilt_{body}"] for body in (1, 2)]
     return (aligned[0] + mass_ratio * aligned[1]) / (1 + mass_ratio)

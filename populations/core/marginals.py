@@ -53,10 +53,12 @@ class Marginals(NamedTuple):
         return np.pad(np.cumsum(self.mass_shares, axis=1, dtype=float), [(0, 0), (1, 0)])
 
     def share_below(self, mass: float | np.ndarray) -> np.ndarray:
+        """The share of mergers whose m1 is below `mass`, in M☉."""
         rows = zip(self.mass_edges, self._cumulative(), strict=True)
         return np.clip([np.interp(mass, edges, below) for edges, below in rows], 0, 1)
 
     def mass_quantile(self, share: float) -> np.ndarray:
+        """The m1, in M☉, below which `share` of mergers lie."""
         rows = zip(self.mass_edges, self._cumulative(), strict=True)
         return np.array([np.interp(share, below, edges) for edges, below in rows])
 

@@ -13,6 +13,7 @@ type Array = Any
 
 
 def namespace(*arrays: Array) -> Any:
+    """jax.numpy if any of these is JAX's, and otherwise NumPy."""
     return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
 
 
@@ -72,6 +73,7 @@ def log_sum(terms: Array | list[Array]) -> Array:
 
 
 def midpoints(count: int) -> np.ndarray:
+    """The centres of `count` even cells of the unit interval."""
     return (np.arange(count) + 0.5) / count
 
 

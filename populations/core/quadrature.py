@@ -40,30 +40,33 @@ class MassNodes(NamedTuple):
         places = np.linspace(0, 1, cells + 1)
         nodes, weights = np.polynomial.legendre.leggauss(secondaries)
         heights, weights = ((nodes + 1) / 2) ** 1.5, 0.75 * weights * ((nodes + 1) / 2) ** 0.5
-        start, stop = _support(lambda *masses: jax.lax.stop_gradient(log_rate(*masses)), limits)
+        lightest, start, stop = _support(lambda *m: jax.lax.stop_gradient(log_rate(*m)), limits)
         edges = start + (stop - start) * places * (0.3 + 0.7 * places)
-        spans = ((edges[1:] + edges[:-1]) / 2 - start)[:, None]
+        spans = ((edges[1:] + edges[:-1]) / 2 - lightest)[:, None]
         areas = jnp.diff(edges)[:, None] * spans * weights
-        return cls(edges, start + spans, start + spans * heights, areas)
+        return cls(edges, lightest + spans, lightest + spans * heights, areas)
 
 
-def _support(log_rate: LogRate, limits: Limits) -> tuple[Array, Array]:
-    """ln of the lightest and heaviest masses, so that neither edge falls inside a cell."""
+def _support(log_rate: LogRate, limits: Limits) -> tuple[Array, Array, Array]:
+    """ln of the lightest m2, and the lightest and heaviest m1: no edge may fall inside a cell."""
     low, high = math.log(limits.min_mass), math.log(limits.max_mass)
     lattice = low + (high - low) * np.sort(even_points(512, 2), axis=1).T
-    steps = np.linspace(0, 1, 256)
+    steps = np.linspace(0, 1, 192)
 
-    def zoom(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        ends, reach = state
-        equal = jnp.clip(jnp.append(ends[0] - reach * steps, ends[1] + reach * steps), low, high)
-        lighter, heavier = jnp.hstack([lattice, jnp.stack([equal, equal])])
+    def zoom(_: int, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        lightest, partner, start, stop, reach = state
+        equal = jnp.append(start - reach * steps, stop + reach * steps)
+        lighter = jnp.hstack([lattice[0], equal, lightest - reach * steps]).clip(low, high)
+        heavier = jnp.hstack([lattice[1], equal, partner + 0 * steps]).clip(low, high)
         empty = log_rate(jnp.exp(heavier), jnp.exp(lighter)) == -jnp.inf
-        start = jnp.minimum(ends[0], jnp.where(empty, high, lighter).min())
-        stop = jnp.maximum(ends[1], jnp.where(empty, low, heavier).max())
-        return jnp.stack([start, stop]), reach / 128
+        lighter = jnp.where(empty, high, lighter)
+        start = jnp.minimum(start, jnp.where(empty, high, heavier).min())
+        stop = jnp.maximum(stop, jnp.where(empty, low, heavier).max())
+        return lighter.min(), heavier[lighter.argmin()], start, stop, reach / 32
 
-    (start, stop), _ = jax.lax.fori_loop(0, 3, zoom, (jnp.array([high, low]), high - low))
-    return start, jnp.maximum(stop, start + 1e-3)
+    ends = (*jnp.array([high, high, high, low]), high - low)
+    lightest, _, start, stop, _ = jax.lax.fori_loop(0, 4, zoom, ends)
+    return jnp.minimum(lightest, start), start, jnp.maximum(stop, start + 1e-3)
 
 
 def log_total(component: Component, scope: Scope) -> Array:

@@ -38,6 +38,7 @@ def _cutoff_end(limits: Limits) -> float:
 def truncated(
     log_mass_1: Array, limits: Limits, m_min: Array, m_break: Array, alpha_1: Array
 ) -> Array:
+    """ln p(m1): a power law that falls steeply above m_break."""
     return broken_power_law(log_mass_1, m_min, m_break, _cutoff_end(limits), alpha_1, CUTOFF_SLOPE)
 
 
@@ -52,6 +53,7 @@ def binned_truncated(
     m_break_high: Array,
     alpha_1_high: Array,
 ) -> Array:
+    """ln p(m1 | z): one `truncated` on each side of z = 0.4."""
     low = truncated(log_mass_1, limits, m_min_low, m_break_low, alpha_1_low)
     high = truncated(log_mass_1, limits, m_min_high, m_break_high, alpha_1_high)
     return jnp.where(redshift > BIN_EDGE, high, low)
@@ -67,6 +69,7 @@ def binned_pairing(
     m_min_high: Array,
     beta_high: Array,
 ) -> Array:
+    """ln p(m2 | m1, z): one power law on each side of z = 0.4."""
     m_min = jnp.where(redshift > BIN_EDGE, m_min_high, m_min_low)
     beta = jnp.where(redshift > BIN_EDGE, beta_high, beta_low)
     return log_power_law(log_mass_2, beta, jnp.log(m_min), log_mass_1)
@@ -88,6 +91,8 @@ def evolving_broken_power_law(
     b_0: Array,
     b_1: Array,
 ) -> Array:
+    """ln p(m1 | z), with the break at `moving_break`."""
+
     def m_break(z: Array) -> Array:
         return moving_break(z, m_min, m_max, b_0, b_1)
 
@@ -108,6 +113,7 @@ def evolving_truncated(
     b_0: Array,
     b_1: Array,
 ) -> Array:
+    """ln p(m1 | z), with the cut-off at `moving_break`."""
     return evolving_broken_power_law(
         log_mass_1, redshift, limits, m_min, _cutoff_end(limits), alpha_1, CUTOFF_SLOPE, b_0, b_1
     )
@@ -124,6 +130,7 @@ def evolving_slope_broken_power_law(
     alpha_2: Array,
     alpha_2_slope: Array,
 ) -> Array:
+    """ln p(m1 | z), with the upper slope linear in redshift."""
     m_break = jnp.clip(m_break, m_min, m_max)
 
     def slope(z: Array) -> Array:

@@ -48,9 +48,11 @@ class Cosmology:
         return look_up(self._tables[table], namespace(redshift).log(redshift), *LOG_REDSHIFT_RANGE)
 
     def log_distance(self, redshift: Array) -> Array:
+        """ln(luminosity distance / Mpc)."""
         return self._at("distance", redshift)
 
     def redshift(self, distance: Array) -> np.ndarray:
+        """At a luminosity distance in Mpc."""
         nearest, farthest = self._tables["distance"][[0, -1]]
         return np.exp(look_up(self._tables["redshift"], np.log(distance), nearest, farthest))
 

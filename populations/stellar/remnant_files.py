@@ -129,7 +129,7 @@ def _is(pattern: re.Pattern[str], name: str) -> bool:
 
 
 def read_grid(path: Path) -> Grid:
-    """A text table, a checkpoint's machine-readable table, or a NumPy archive of columns."""
+    """A text table, a journal's machine-readable table, or a NumPy archive of columns."""
     with reading(path, "a remnant table"):
         _require_small(path, path.stat().st_size)
         if path.suffix.lower() == ".npz":
@@ -176,7 +176,7 @@ def _read_machine_readable(path: Path, lines: list[str]) -> Grid:
 
 
 def _read_text(path: Path, lines: list[str]) -> Grid:
-    data = {s: list(filter(_is_data, tables._head(lines, s))) for s in SEPARATORS}
+    data = {s: list(filter(_is_data, tables.head_rows(lines, s))) for s in SEPARATORS}
     most = max(map(len, data.values()))
     if not most:
         raise InputError(
@@ -185,7 +185,7 @@ def _read_text(path: Path, lines: list[str]) -> Grid:
     separator = next(s for s in SEPARATORS if 3 * len(data[s]) > 2 * most)
     width = mode(_width(cells) for _, cells in data[separator])
     start = next(line for line, cells in data[separator] if _width(cells) == width)
-    rows = list(tables._split(lines, separator))
+    rows = list(tables.split_rows(lines, separator))
     if header := _header(lines[: start - 1], separator, width):
         # Rows of units or dashes may follow the header.
         body = dropwhile(lambda row: row[0] <= header[0] or not _numbers(row[1]), rows)
@@ -193,7 +193,7 @@ def _read_text(path: Path, lines: list[str]) -> Grid:
     else:
         body = dropwhile(lambda row: not _starts_table(row, width), rows)
         names = list(ROLES) if width == 2 else _distinct([""] * width)
-    table = tables._table(path, body, {name: place for place, name in enumerate(names)}, names)
+    table = tables.table_of(path, body, {name: place for place, name in enumerate(names)}, names)
     named = Table(path, table.lines, table.columns, named=bool(header))
     return Grid(named, "\n".join(lines[: start - 1]))
 
@@ -209,7 +209,7 @@ def _width(cells: list[str]) -> int:
 def _is_data(row: Row) -> bool:
     # Two numbers in one cell mean that the line was cut at a decimal comma.
     whole = not any(re.fullmatch(r"\d+\s+\d+", cell) for cell in row[1])
-    return whole and _numbers(row[1]) >= 2 and not tables._is_comment(row)
+    return whole and _numbers(row[1]) >= 2 and not tables.is_comment(row)
 
 
 def _is_note(cells: list[str]) -> bool:
@@ -231,7 +231,7 @@ def _header(above: list[str], separator: str, width: int) -> Row | None:
     # A header in a comment need not share the rows' separator.
     for cut_at in SEPARATORS:
         bare = [(_UNIT.sub("", text) if cut_at == " " else text).lstrip("# ") for text in above]
-        for line, cells in tables._head(bare, cut_at):
+        for line, cells in tables.head_rows(bare, cut_at):
             names, comment = cells[: _width(cells)], above[line - 1].lstrip().startswith("#")
             known = sum(map(names_a_mass, names))
             fits = len(names) == width and (comment or cut_at == separator)

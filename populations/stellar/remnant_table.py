@@ -30,7 +30,7 @@ class RemnantTable:
     For masses that are already in memory, use `from_arrays`.
 
     Args:
-        path: A text table, a checkpoint's machine-readable table, or a NumPy `.npz` archive.
+        path: A text table, a journal's machine-readable table, or a NumPy `.npz` archive.
         columns: The progenitor's and the remnant's column, by name or by number from 0. Needed
             unless the header leaves no doubt, or there are just two columns in that order.
         where: Chooses one track by the values in other columns, as in `{"Z": 0.002}`.

@@ -127,7 +127,7 @@ def _interleaved(progenitors: np.ndarray, labels: np.ndarray) -> bool:
 
 def _label(cell: str) -> float | str:
     """1e-3 and 0.001 are one value."""
-    number = tables._number(cell)
+    number = tables.cell_number(cell)
     return number if np.isfinite(number) else cell.strip().casefold()
 
 

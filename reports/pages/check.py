@@ -23,6 +23,7 @@ SHOWN_EVENTS, SHOWN_LINES = 450, 60
 
 @styled
 def events_figure(predictions: Predictions) -> Figure:
+    """Observed and predicted events, in m1 and redshift."""
     figure, axes = panel(AXIS_LABELS["mass_1"], AXIS_LABELS["redshift"])
     sets = int(np.clip(SHOWN_EVENTS // predictions.observed.mass_1.shape[1], 1, 10))
     kinds = {"predicted": (predictions.predicted, "x"), "observed": (predictions.observed, "o")}
@@ -54,6 +55,7 @@ def _panels(models: Mapping[str, Predictions]) -> tuple[Figure, list[Any]]:
 
 @styled
 def sorted_figure(models: Mapping[str, Predictions]) -> Figure:
+    """Sorted predicted minus sorted observed masses, by model and redshift bin."""
     figure, panels = _panels(models)
     for axes, observed, predicted in panels:
         points = np.stack([observed, predicted - observed], axis=-1)[:SHOWN_LINES]
@@ -77,6 +79,7 @@ def sorted_figure(models: Mapping[str, Predictions]) -> Figure:
 
 @styled
 def cumulative_figure(models: Mapping[str, Predictions]) -> Figure:
+    """Cumulative distributions of m1, by model and redshift bin."""
     figure, panels = _panels(models)
     for axes, observed, predicted in panels:
         shares = (np.arange(observed.shape[1]) + 0.5) / observed.shape[1]
@@ -123,6 +126,7 @@ def _extremes_figure(predictions: Predictions) -> Figure:
 
 
 def check_page(predictions: Predictions, summary: Summary) -> Page:
+    """The report of `check`."""
     named = {summary["model"]["name"]: predictions}
     plots = [
         Plot(
@@ -171,5 +175,6 @@ def _catalog_figure(events: Catalog) -> Figure:
 
 
 def catalog_page(events: Catalog, data: Summary) -> Page:
+    """The report of `download` and `export`."""
     plot = Plot("events", _catalog_figure(events), "Each event under its own sampling prior.")
     return Page("Catalog", data_note(data), [plot], {"Events": events_table(data)})

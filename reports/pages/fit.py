@@ -73,21 +73,25 @@ def rate_figure(fit: PosteriorCurves, split: float = HEAVY) -> Figure:
 
 
 def percentile_figure(fit: PosteriorCurves) -> Figure:
+    """The 99th percentile of m1 against redshift."""
     bands = {fit.model.name: fit.mass_percentile().table()}
     return band_figure(bands, AXIS_LABELS["redshift"], "99th percentile of m₁ (M☉)")
 
 
 def remnant_figure(fit: PosteriorCurves) -> Figure:
+    """Remnant mass against progenitor mass."""
     bands = {f"z = {z:g}": fit.remnant_map(z).table() for z in _redshifts(fit, None)}
     return band_figure(bands, PROGENITOR_LABEL, "Median remnant mass (M☉)", "x")
 
 
 def progenitor_figure(fit: PosteriorCurves) -> Figure:
+    """The progenitors' mass function."""
     bands = {"z = 0": fit.progenitor_function().table()}
     return band_figure(bands, PROGENITOR_LABEL, "dN/dM (relative)", "xy")
 
 
 def posterior_figure(fit: PosteriorCurves, names: Sequence[str] | None = None) -> Figure:
+    """A corner plot of `names`, by default the free parameters."""
     names = names or fit.model.column_names()
     return corner_figure(
         {fit.model.name: fit.posterior.draws}, names, fit.model.settings()["units"]
@@ -95,6 +99,7 @@ def posterior_figure(fit: PosteriorCurves, names: Sequence[str] | None = None) -
 
 
 def model_table(settings: Summary) -> TextTable:
+    """A model's priors and limits."""
     note = (
         f"Masses {Limits(**settings['limits'])}; "
         + f"spins: {settings['spin'] or 'uniform and isotropic'}; "
@@ -143,6 +148,7 @@ def _uncorrected_page(fit: PosteriorCurves, summary: Summary) -> Page:
 
 
 def fit_page(fit: PosteriorCurves, summary: Summary) -> Page:
+    """The report of `fit` and `infer`."""
     if summary.get("corrected") is False:
         return _uncorrected_page(fit, summary)
     median, low, high = interval(summary["parameters"]["rate"])
@@ -178,6 +184,7 @@ def fit_page(fit: PosteriorCurves, summary: Summary) -> Page:
 
 
 def comparison_page(rows: Sequence[Summary], spectra: Mapping[str, Summary]) -> Page:
+    """The report of `compare`."""
     best, second = rows[:2]
     lead, error = -second["log_bayes_factor"], second["error"]
     verdict = "is favoured over" if lead > max(1, 3 * error) else "is not clearly better than"

@@ -28,6 +28,7 @@ type Summary = Mapping[str, Any]
 
 @styled
 def sources_figure(sources: Mapping[str, np.ndarray], runs: list[Summary]) -> Figure:
+    """True masses and redshifts, by run."""
     figure, axes = panel(AXIS_LABELS["redshift"], AXIS_LABELS["mass_1"])
     groups = {"below threshold": (~sources["detected"], "0.75", ".")}
     for index, run in enumerate(runs):
@@ -51,6 +52,7 @@ def sources_figure(sources: Mapping[str, np.ndarray], runs: list[Summary]) -> Fi
 
 
 def simulation_page(sources: Mapping[str, np.ndarray], summary: Summary) -> Page:
+    """The report of `simulate`."""
     name, runs = summary["model"]["name"], summary["runs"]
     outside = sum(run["events"] * run["share_outside_calibration"] for run in runs)
     answer = (
@@ -112,6 +114,7 @@ def _widths_figure(widths: Summary) -> Figure:
 
 
 def calibration_page(detector: Detector, summary: Summary) -> Page:
+    """The report of `calibrate`."""
     plots = []
     if check := summary.get("check"):
         answer = (
@@ -139,6 +142,7 @@ def calibration_page(detector: Detector, summary: Summary) -> Page:
 
 
 def routes_table(summary: Summary) -> TextTable:
+    """Both routes' intervals beside the truth."""
     rows = [
         [
             name,
@@ -159,6 +163,7 @@ def demo_page(
     true_spectrum: tuple[np.ndarray, np.ndarray],
     summary: Summary,
 ) -> Page:
+    """The report of `demo`."""
     shifts, ratios = (
         [a[key] for a in summary["agreement"].values()] for key in ("shift", "width_ratio")
     )

@@ -12,12 +12,15 @@ from bhpop.reports.tables.text import TextTable
 
 
 class Plot(NamedTuple):
+    """A figure of a page."""
+
     file_name: str
     figure: Figure
     caption: str
 
     @classmethod
     def numbered(cls, figures: Sequence[tuple[Figure, str]]) -> list[Plot]:
+        """From figures with their captions, numbered as in a paper."""
         return [
             cls(f"figure_{n:02d}", figure, f"Figure {n}. {text}")
             for n, (figure, text) in enumerate(figures, 1)
@@ -25,6 +28,8 @@ class Plot(NamedTuple):
 
 
 class Page(NamedTuple):
+    """A report."""
+
     title: str
     answer: str
     plots: Sequence[Plot]

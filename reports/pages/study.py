@@ -37,6 +37,7 @@ def _loss_figure(losses: Sequence[float]) -> Figure:
 
 
 def training_page(summary: Summary) -> Page:
+    """The report of `train`."""
     training, name = summary["training"], summary["model"]["name"]
     answer = (
         "The network serves catalogs of {} to {} events".format(
@@ -50,10 +51,12 @@ def training_page(summary: Summary) -> Page:
 
 
 def recovery_rank_figure(records: Records) -> Figure:
+    """The P-P plot of a recovery."""
     return rank_figure({"": by_name([r["ranks"] for r in records if "ranks" in r])})
 
 
 def recovery_width_figure(summary: Summary) -> Figure:
+    """Each parameter's 90% width against catalog size."""
     by_size = summary["by_size"]
     # A catalog of a given size has no true rate: its fitted rate grows with that size.
     first = next(iter(by_size.values()))
@@ -63,6 +66,7 @@ def recovery_width_figure(summary: Summary) -> Figure:
 
 
 def recovery_page(summary: Summary, records: Records) -> Page:
+    """The report of `recover`."""
     plots = [Plot("ranks", recovery_rank_figure(records), RANKS)] if summary["rank_tests"] else []
     plots.append(Plot("widths", recovery_width_figure(summary), WIDTHS))
     shown = {"Recovery": tables.recovery_table(summary), **tables.failure_tables(summary)}
@@ -73,6 +77,7 @@ def recovery_page(summary: Summary, records: Records) -> Page:
 
 
 def crosscheck_rank_figure(records: Records) -> Figure:
+    """Each route's P-P plot."""
     finished = [record for record in records if "ranks" in record]
     return rank_figure(
         {
@@ -85,6 +90,7 @@ def crosscheck_rank_figure(records: Records) -> Figure:
 
 
 def agreement_figure(summary: Summary, key: str) -> Figure:
+    """The `shift` or `width_ratio` between the routes, against catalog size."""
     label, level = {
         "shift": ("Median mean shift (σ)", 0),
         "width_ratio": ("Median width ratio", 1),
@@ -95,6 +101,7 @@ def agreement_figure(summary: Summary, key: str) -> Figure:
 
 
 def crosscheck_page(summary: Summary, records: Records) -> Page:
+    """The report of `crosscheck`."""
     plots = [Plot("ranks", crosscheck_rank_figure(records), RANKS)]
     plots += [
         Plot(key, agreement_figure(summary, key), "The neural posterior against the exact one.")
@@ -115,6 +122,7 @@ def crosscheck_page(summary: Summary, records: Records) -> Page:
 
 
 def power_figure(summary: Summary) -> Figure:
+    """Each test's power against catalog size."""
     panels = {
         f"If {outlook['label']} is true": {
             label: tuple(
@@ -131,6 +139,7 @@ def power_figure(summary: Summary) -> Figure:
 
 
 def precision_figure(summary: Summary) -> Figure:
+    """Each parameter's 90% width against catalog size."""
     outlook = summary["hypotheses"][0]
     if not outlook["width_90"]:
         raise FitError(f"every catalog of {outlook['label']} that was to give widths failed")
@@ -144,6 +153,7 @@ def precision_figure(summary: Summary) -> Figure:
 
 
 def forecast_page(summary: Summary) -> Page:
+    """The report of `forecast`."""
     plots, shown = [], {}
     if tables.curves(summary["hypotheses"][0]):
         plots.append(Plot("power", power_figure(summary), POWER))

@@ -30,6 +30,7 @@ def band_figure(
     log_axes: str = "",
     truth: tuple[np.ndarray, np.ndarray] | None = None,
 ) -> Figure:
+    """One panel of `draw_bands`."""
     figure, axes = panel(x_label, y_label)
     draw_bands(axes, bands, log_axes, truth)
     return figure
@@ -69,6 +70,7 @@ def draw_bands(
 
 
 def spectrum_figure(bands: Bands, truth: tuple[np.ndarray, np.ndarray] | None = None) -> Figure:
+    """Bands of dR/dm1, on logarithmic axes."""
     return band_figure(bands, AXIS_LABELS["mass_1"], SPECTRUM_LABEL, "xy", truth)
 
 

@@ -159,6 +159,7 @@ def _heavy_figure(checks: Checks) -> Figure:
 
 
 def fishbach_plots(fits: Fits, checks: Checks, events: Catalog) -> list[Plot]:
+    """All figures, in the paper's order."""
     shown = {name: checks.predictions[name] for name in (BROKEN, EVOLVING, EVOLVING_BROKEN)}
     percentiles = {
         n: fits[n].mass_percentile(REDSHIFTS).table() for n in (EVOLVING_BROKEN, EVOLVING)

@@ -105,10 +105,8 @@ def _peak_figure(fits: Mapping[str, PosteriorCurves]) -> Figure:
 @styled
 def _carbon_figure(fit: PosteriorCurves, edge: GapEdge) -> Figure:
     figure, (relation, sigmas, factors) = grid(1, 3)
-    rate, masses = (
-        edge.reaction_rate(fit.posterior["m_bh_max"]),
-        np.linspace(edge.masses[-1], edge.masses[0], 50),
-    )
+    rate = edge.reaction_rate(fit.posterior["m_bh_max"])
+    masses = np.linspace(edge.masses[-1], edge.masses[0], 50)
     handles = relation.plot(edge.sigma(masses), masses, color=COLOURS[0])
     beyond = np.linspace(min(28, edge.masses[-1]), edge.masses[-1], 50)
     handles += relation.plot(edge.sigma(beyond), beyond, "--", color=COLOURS[1])
@@ -127,6 +125,7 @@ def _carbon_figure(fit: PosteriorCurves, edge: GapEdge) -> Figure:
 
 
 def golomb_plots(fits: Mapping[str, PosteriorCurves], edge: GapEdge) -> list[Plot]:
+    """All figures, in the paper's order."""
     fixed, evolving = fits["progenitor"], fits["evolving"]
     both = {name: fits[name] for name in ("progenitor", "power-law-peak")}
     figures = [

@@ -39,6 +39,8 @@ class Chart(Figure):
 
 
 def styled[**Arguments](draw: Callable[Arguments, Figure]) -> Callable[Arguments, Figure]:
+    """Draw in bhpop's style, and leave the user's own settings alone."""
+
     @wraps(draw)
     def wrapper(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Figure:
         with matplotlib.rc_context(_SETTINGS):
@@ -68,6 +70,7 @@ def line_style(index: int) -> dict[str, Any]:
 
 
 def logarithmic(axes: Axes, direction: str, low: float, high: float) -> None:
+    """Make the axis "x" or "y" logarithmic, with plain numbers as ticks."""
     axes.set(**{f"{direction}scale": "log", f"{direction}lim": (low, high)})
     axis = getattr(axes, f"{direction}axis")
     axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 400 else (1,)))
@@ -83,6 +86,7 @@ def _tick(value: float, _: int) -> str:
 
 
 def with_unit(name: str, units: Mapping[str, str]) -> str:
+    """A name with its unit in brackets, if it has one."""
     return f"{name} ({units[name]})" if units.get(name) else name
 
 

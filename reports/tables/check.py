@@ -11,6 +11,7 @@ type Summary = Mapping[str, Any]
 
 
 def check_answer(summary: Summary) -> str:
+    """Whether any check finds a misfit, in a sentence."""
     extreme = [name for name, row in summary["predictive"].items() if row["extreme"]]
     name = summary["model"]["name"]
     if extreme:
@@ -21,6 +22,7 @@ def check_answer(summary: Summary) -> str:
 
 
 def predictive_table(summary: Summary) -> TextTable:
+    """Observed and predicted statistics, with p-values."""
     rows = [
         [
             name,
@@ -43,6 +45,7 @@ def _credibility(row: Summary) -> str:
 
 
 def variations_table(summary: Summary) -> TextTable:
+    """The largest shift under each change."""
     rows = [["none", "", "", "", _credibility(summary)]] if _credibility(summary) else []
     for row in summary["variations"]:
         if "failure" in row:
@@ -70,6 +73,7 @@ def _ours(row: Summary) -> list[str]:
 
 
 def quoted_table(summary: Summary) -> TextTable:
+    """A paper's numbers beside ours."""
     rows = [[row["quantity"], row["paper"], *_ours(row)] for row in summary["numbers"]]
     carbon = any("s_300" in row["quantity"] for row in summary["numbers"])
     note = (
@@ -82,6 +86,7 @@ def quoted_table(summary: Summary) -> TextTable:
 
 
 def data_table(summary: Summary) -> TextTable:
+    """How the data differ from the paper's."""
     data, injections = summary["data"], summary["data"]["injections"]
     origin = (
         "The official releases."

@@ -25,6 +25,7 @@ def _failures(summary: Summary) -> str:
 
 
 def failure_tables(summary: Summary) -> dict[str, TextTable]:
+    """The failed catalogs under a title, if there are any."""
     rows = [
         [
             str(r["catalog"]),
@@ -37,6 +38,7 @@ def failure_tables(summary: Summary) -> dict[str, TextTable]:
 
 
 def training_table(summary: Summary) -> TextTable:
+    """How a network was trained."""
     training = summary["training"]
     rows = [
         ["Model; detector", f"{summary['model']['name']}; {summary['detector']}"],
@@ -50,6 +52,7 @@ def training_table(summary: Summary) -> TextTable:
 
 
 def recovery_answer(summary: Summary) -> str:
+    """Whether the route is calibrated, in a sentence."""
     if summary["calibrated"] is None:
         finding = (
             "The truths are not draws of the fitted model's prior, so ranks need not be uniform."
@@ -66,6 +69,7 @@ def recovery_answer(summary: Summary) -> str:
 
 
 def recovery_table(summary: Summary) -> TextTable:
+    """Bias, width and coverage, by size and parameter."""
     forms = {"bias": "+.3g", "bias_error": ".2g", "median_width_90": ".3g"}
     forms |= {"coverage_50": ".0%", "coverage_90": ".0%", "p_value": ".2g"}
     rows = [
@@ -88,10 +92,12 @@ def recovery_table(summary: Summary) -> TextTable:
 
 
 def crosscheck_answer(summary: Summary) -> str:
+    """The verdict, in a sentence."""
     return f"{summary['verdict']['text']} {_failures(summary)}"
 
 
 def agreement_table(summary: Summary) -> TextTable:
+    """How far the routes differ, by size and parameter."""
     rows = [
         [size, name, f"{row['shift']:.2f}", f"{row['width_ratio']:.2f}", f"{row['divergence']:.3f}"]
         for size, sized in summary["by_size"].items()
@@ -107,6 +113,7 @@ def agreement_table(summary: Summary) -> TextTable:
 
 
 def coverage_table(parameters: Summary, tarp: Summary) -> TextTable:
+    """How often central intervals hold the truth."""
     rows = [
         [name, f"{row['coverage_50']:.1%}", f"{row['coverage_90']:.1%}", f"{row['p_value']:.2g}"]
         for name, row in parameters.items()
@@ -135,6 +142,7 @@ def _plan(summary: Summary) -> str:
 
 
 def truth_table(summary: Summary) -> TextTable:
+    """Each hypothesis's true values."""
     rows = [
         [label, name, span(q) if q["q95"] > q["q05"] else f"{q['median']:g}"]
         for label, truths in summary["truths"].items()
@@ -145,6 +153,7 @@ def truth_table(summary: Summary) -> TextTable:
 
 
 def forecast_answer(summary: Summary) -> str:
+    """When the hypotheses part, in a sentence."""
     first, *rival = summary["hypotheses"]
     test = first["tests"].get("log_bayes_factor") or first["zero_growth_excluded"]
     if test is None:
@@ -181,6 +190,7 @@ def _growth_note(summary: Summary) -> str:
 
 
 def power_table(summary: Summary) -> TextTable:
+    """Each test's power at each size; without a test, the precision."""
     rows = [
         [
             outlook["label"],
@@ -213,6 +223,7 @@ def _statistic(value: float) -> str:
 
 
 def threshold_table(summary: Summary) -> TextTable:
+    """Each test's threshold at each size."""
     observed = summary["observed"] or {}
     rows = [
         [
@@ -242,6 +253,7 @@ def threshold_table(summary: Summary) -> TextTable:
 
 
 def precision_table(summary: Summary) -> TextTable:
+    """The time to reach each size, and the 90% widths there."""
     rows = [
         [outlook["label"], name, *(span(q) for q in by_size.values())]
         for outlook in summary["hypotheses"]

@@ -62,11 +62,13 @@ def rounded(value: float, spread: float) -> str:
 
 
 def interval(quantiles: Mapping[str, float]) -> list[str]:
+    """The median and the ends of the 90% interval, rounded alike."""
     spread = quantiles["q95"] - quantiles["q05"]
     return [rounded(quantiles[name], spread) for name in ("median", "q05", "q95")]
 
 
 def span(quantiles: Mapping[str, float]) -> str:
+    """A median, with its 90% interval in brackets."""
     return "{} ({} to {})".format(*interval(quantiles))
 
 
@@ -84,6 +86,7 @@ def data_note(data: Mapping[str, Any]) -> str:
 
 
 def events_table(data: Mapping[str, Any]) -> TextTable:
+    """Each event, and how it was read."""
     rows = [[event["name"], f"{event['samples']:,}", *_reading(event)] for event in data["events"]]
     known = {"runs": "runs", "max_far": "false alarms a year below", "searches": "searches"}
     found = [
@@ -97,11 +100,13 @@ def events_table(data: Mapping[str, Any]) -> TextTable:
 
 
 def growth_basis(settings: Mapping[str, Any]) -> str:
+    """A clause that names a model's measure of growth."""
     measure = settings.get("growth_measure")
     return f", judged by {measure}" if measure else ""
 
 
 def growth_finding(summary: Mapping[str, Any]) -> str:
+    """A clause with the credibility of growth, beside the prior's."""
     before = summary.get("prior_growth_credibility")
     return (
         f"a probability of {summary['growth_credibility']:.1%} that masses grow with redshift"
@@ -146,6 +151,7 @@ def membership_table(summary: Mapping[str, Any]) -> TextTable:
 
 
 def parameter_table(summary: Mapping[str, Any]) -> TextTable:
+    """A posterior's intervals, and all that a reader must know of them."""
     units = summary["model"]["units"] | DERIVED_UNITS
     rows = [[n, *interval(q), units.get(n, "")] for n, q in summary["parameters"].items()]
     note = f"{summary['ess']:,.0f} effective draws"
@@ -179,6 +185,7 @@ def parameter_table(summary: Mapping[str, Any]) -> TextTable:
 
 
 def comparison_table(rows: Sequence[Mapping[str, Any]]) -> TextTable:
+    """Bayes factors against the best fit."""
     cells = [
         [row["fit"], row["model"], f"{row['log_bayes_factor']:.2f}", f"{row['error']:.2f}"]
         for row in rows
@@ -187,6 +194,7 @@ def comparison_table(rows: Sequence[Mapping[str, Any]]) -> TextTable:
 
 
 def runs_table(summary: Mapping[str, Any]) -> TextTable:
+    """Each run of a mock catalog."""
     rows = [
         [
             run["detector"],
@@ -207,6 +215,7 @@ def runs_table(summary: Mapping[str, Any]) -> TextTable:
 
 
 def calibration_table(summary: Mapping[str, Any]) -> TextTable:
+    """A detector's calibrated range, and its agreement with the injections."""
     probed = summary["calibrated_range"]
     rows = [
         [

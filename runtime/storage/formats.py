@@ -34,10 +34,12 @@ def stamp(kind: str) -> dict[str, Any]:
 
 
 def has_stamp(entries: Mapping[str, Any], kind: str) -> bool:
+    """Whether these are the entries of a bhpop file of that kind."""
     return entries.get("format") == stamp(kind)["format"]
 
 
 def check_stamp(entries: Mapping[str, Any], kind: str, path: Path) -> None:
+    """Refuse a foreign file, or one from a later release."""
     if not has_stamp(entries, kind):
         raise InputError(f"{path}: not a bhpop {kind} file")
     if entries["format_version"] > FORMAT_VERSION:
@@ -65,6 +67,7 @@ def reading(path: Path, kind: str) -> Iterator[None]:
 
 
 def read_json(path: Path, kind: str) -> dict[str, Any]:
+    """The checked content of a file that `write_json` wrote."""
     with reading(path, f"a bhpop {kind} file"):
         content: dict[str, Any] = json.loads(path.read_bytes())
         check_stamp(content, kind, path)
@@ -72,6 +75,7 @@ def read_json(path: Path, kind: str) -> dict[str, Any]:
 
 
 def write_json(path: Path, kind: str, content: Mapping[str, Any]) -> None:
+    """With its stamp. Arrays become lists."""
     text = json.dumps(
         stamp(kind) | dict(content), indent=1, allow_nan=False, default=lambda array: array.tolist()
     )

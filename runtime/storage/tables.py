@@ -135,6 +135,7 @@ def write_table(path: Path, columns: Mapping[str, Iterable[Any]]) -> None:
 def table_of(
     path: Path, rows: Iterable[Row], places: dict[str, int], header: Sequence[str]
 ) -> Table:
+    """The columns at `places`, from rows that must be as wide as `header`."""
     table = Table(path, [], {name: [] for name in places})
     # A row with a cell missing would shift the columns after it.
     width = max(place for place, name in enumerate(header) if name) + 1
@@ -163,6 +164,7 @@ def is_comment(row: Row) -> bool:
 
 
 def split_rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
+    """The rows that are not blank, with their line numbers from 1."""
     if separator == " ":
         lines = (" ".join(line.replace("# ", "#").split()) for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
@@ -172,6 +174,7 @@ def split_rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
 
 
 def head_rows(lines: list[str], separator: str) -> list[Row]:
+    """The first rows; none if the text cannot be split that way."""
     try:
         return list(islice(split_rows(lines, separator), HEAD_ROWS))
     except csv.Error:
@@ -184,6 +187,7 @@ def column_key(name: str) -> str:
 
 
 def cell_number(cell: str) -> float:
+    """The number in a cell, or NaN."""
     try:
         return float(cell.replace("−", "-"))
     except ValueError:

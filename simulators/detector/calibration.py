@@ -158,6 +158,7 @@ def _minimise(start: Mapping[str, Any], data: Any, place: str) -> Any:
 
 
 def fit_selection(name: str, injections: Injections, widths: Mapping[str, Width]) -> Detector:
+    """The detector that finds what these injections found."""
     limits = calibration_limits(injections)
     found, weights = found_under_reference(injections, limits)
     effective = effective_size(weights)

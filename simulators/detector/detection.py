@@ -12,6 +12,8 @@ NOISE_EDGES = np.array([-np.inf, -2, -1, 0, 1, 2, 3, 4, 4.5, 5, 5.5, 6, 6.5, 7, 
 
 
 class Signals(NamedTuple):
+    """What decided each detection."""
+
     log_factor: np.ndarray  # ln(true SNR over optimal SNR)
     snr: np.ndarray  # observed
 

@@ -15,6 +15,8 @@ MAX_YEARS = 1000.0
 
 
 class Run(NamedTuple):
+    """One detector, observing for some years."""
+
     detector: Detector
     years: float
 
@@ -25,6 +27,7 @@ def plan_origin(plan: Sequence[Run]) -> dict[str, str]:
 
 
 def plan_identity(plan: Sequence[Run]) -> list[str]:
+    """Text that changes with any run's detector or duration."""
     return [f"{detector.name} {detector.digest()} {years:g}" for detector, years in plan]
 
 

@@ -61,9 +61,11 @@ class ProjectionFactor:
         return np.append(np.cumsum(self.shares[::-1])[::-1], 0)
 
     def share_above(self, log_factor: Array) -> np.ndarray:
+        """The share of all sources with a larger factor."""
         return np.asarray(look_up(self._survival, log_factor, EDGES[0], EDGES[-1]))
 
     def with_share_above(self, share: Array) -> np.ndarray:
+        """The inverse of `share_above`."""
         return np.asarray(np.interp(share, self._survival[::-1], EDGES[::-1]))
 
     @cached_property
@@ -79,4 +81,5 @@ class ProjectionFactor:
         return np.asarray(np.interp(log_factor, *self._scores))
 
     def from_score(self, score: Array) -> np.ndarray:
+        """The inverse of `to_score`."""
         return np.asarray(np.interp(score, self._scores[1], self._scores[0]))

@@ -38,6 +38,7 @@ HORIZON_PROBABILITY = 1e-4
 
 
 def table_coordinates(mass_1_detector: Array, mass_2_detector: Array) -> tuple[Array, Array]:
+    """ln(chirp mass / M☉) and 1 − 4η, the axes of an SNR table."""
     total = mass_1_detector + mass_2_detector
     xp = namespace(total)
     log_chirp = 0.6 * xp.log(mass_1_detector * mass_2_detector) - 0.2 * xp.log(total)
@@ -45,6 +46,7 @@ def table_coordinates(mass_1_detector: Array, mass_2_detector: Array) -> tuple[A
 
 
 def table_nodes() -> tuple[np.ndarray, np.ndarray]:
+    """`table_coordinates` at every entry of a table."""
     axes = np.linspace(*LOG_CHIRP_RANGE, TABLE_SHAPE[0]), np.linspace(0, 1, TABLE_SHAPE[1])
     log_chirp, asymmetry = np.meshgrid(*axes, indexing="ij")
     return log_chirp, asymmetry
@@ -57,6 +59,7 @@ def log_optimal_snr(table: Array, log_chirp: Array, asymmetry: Array, log_distan
 
 
 def log_detection_probability(table: Array, log_snr: Array) -> Array:
+    """From `Detector.log_probabilities`, at ln(optimal SNR)."""
     log_probability = look_up(table, log_snr, *LOG_SNR_RANGE)
     return namespace(log_snr).where(log_probability < LOG_UNDETECTABLE, -np.inf, log_probability)
 
@@ -70,13 +73,16 @@ class Width:
 
     @classmethod
     def read(cls, stored: Mapping[str, Any]) -> Width:
+        """From a detector's file."""
         return cls(tuple(map(float, stored["at_threshold"])), float(stored["snr_power"]))
 
     def by_mass(self, log_chirp: Array) -> np.ndarray:
+        """The width at the threshold, at ln(detector-frame chirp mass / M☉)."""
         ends = np.log(WIDTH_CHIRP_MASSES)[[0, -1]]
         return np.asarray(np.exp(look_up(np.log(self.at_threshold), log_chirp, *ends)))
 
     def by_snr(self, snr: Array) -> np.ndarray:
+        """The factor by which a louder signal narrows it."""
         return np.asarray((THRESHOLD / snr) ** self.snr_power)
 
     def __call__(self, log_chirp: Array, snr: Array) -> np.ndarray:
@@ -113,9 +119,11 @@ class Detector:
 
     @cached_property
     def amplitude(self) -> ProjectionFactor:
+        """The distribution of true over optimal SNR."""
         return ProjectionFactor(factor_shares(self.scatter, self.offsets, self.time_shares))
 
     def log_probabilities(self, threshold: float = THRESHOLD) -> np.ndarray:
+        """ln(chance of detection), on a grid of optimal SNRs."""
         return np.asarray(np.log(detection_probabilities(self.amplitude.shares, threshold)))
 
     def detection_probability(
@@ -127,6 +135,7 @@ class Detector:
         return np.asarray(np.exp(log_detection_probability(self.log_probabilities(), log_snr)))
 
     def is_calibrated_at(self, mass_1_detector: Array, mass_2_detector: Array) -> np.ndarray:
+        """Whether injections probed these detector-frame masses, in M☉."""
         chirp = np.exp(table_coordinates(mass_1_detector, mass_2_detector)[0])
         span = self.calibrated_range
         masses = (chirp >= span["min_chirp_mass"]) & (chirp <= span["max_chirp_mass"])
@@ -162,10 +171,12 @@ class Detector:
         return hashlib.sha256(content.encode()).hexdigest()
 
     def write(self, path: Path) -> None:
+        """As JSON."""
         write_json(path, "detector", asdict(self))
 
     @classmethod
     def read(cls, path: Path) -> Detector:
+        """A file that `write` made."""
         stored = read_json(path, "detector")
         with reading(path, "a bhpop detector"):
             waveform = stored["waveform_log_snr"]

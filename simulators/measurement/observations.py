@@ -23,12 +23,15 @@ _SCORE_RANGE = (-5.5, 5.5)
 
 
 class Observations(NamedTuple):
+    """The noisy data of some events."""
+
     log_chirp: np.ndarray  # detector frame
     log_mass_ratio: np.ndarray  # may lie above zero
     amplitude_score: np.ndarray
     snr: np.ndarray
 
     def rows(self, index: Array) -> Observations:
+        """Every column at `index`."""
         return Observations(*(column[index] for column in self))
 
 
@@ -61,6 +64,7 @@ def measure(
     signals: Signals,
     rng: np.random.Generator,
 ) -> Observations:
+    """Add noise to ln(detector-frame chirp mass / M☉), q and the amplitude."""
     widths, snr, noise = detector.widths, signals.snr, rng.standard_normal((3, len(log_chirp)))
     seen = _shifted_chirp(widths["log_chirp_mass"], log_chirp, snr, noise[0])
     score = detector.amplitude.to_score(signals.log_factor)
@@ -94,6 +98,7 @@ def _snr_shifts() -> np.ndarray:
 
 
 def posterior_mass_ratios(detector: Detector, data: Observations, score: Array) -> Array:
+    """The posterior's q at a unit-normal `score`."""
     width = detector.widths["log_mass_ratio"](data.log_chirp, data.snr)
     return np.exp(truncated_normal(data.log_mass_ratio, width, np.log(MIN_MASS_RATIO), 0.0, score))
 
@@ -122,6 +127,7 @@ def posterior_coordinates(
 
 
 def posterior_samples(detector: Detector, data: Observations, scores: np.ndarray) -> Samples:
+    """`posterior_coordinates`, as samples with their prior."""
     log_chirp, ratio, log_distance = posterior_coordinates(detector, data, scores)
     mass_1 = np.exp(log_chirp + log_primary_over_chirp(ratio))
     log_prior = log_sampling_prior(detector, log_chirp, ratio, log_distance)

@@ -60,6 +60,7 @@ def posterior_widths(samples: Samples) -> np.ndarray:
 
 
 def median_chirp_mass(samples: Samples) -> float:
+    """In the detector's frame, in M☉."""
     log_chirp = table_coordinates(samples.mass_1_detector, samples.mass_2_detector)[0]
     return float(np.exp(np.median(log_chirp)))
 

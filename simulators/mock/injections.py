@@ -91,6 +91,7 @@ class InjectionCampaign:
         return replace(samples, log_prior=log_prior, spins=spins)[probability > 0]
 
     def draw(self, count: int, rng: np.random.Generator) -> Injections:
+        """`count` draws, of which all that can be detected are kept."""
         require_count("the number of injections", count, 1000, MAX_INJECTIONS)
         chunks, shift = -(-count // CHUNK), rng.random(4)
 

@@ -23,6 +23,7 @@ class Cells(NamedTuple):
 
     @classmethod
     def under(cls, log_envelope: Array) -> Cells:
+        """From ln(an upper bound) in each cell, as (rows, cells)."""
         size = log_envelope.shape[1]
         peak = jnp.maximum(log_envelope.max(axis=1, keepdims=True), LOG_ZERO)
         heights = jnp.exp(log_envelope - peak)
@@ -50,6 +51,7 @@ class Cells(NamedTuple):
 
 
 def unit_interval(bits: Array) -> Array:
+    """A number strictly between 0 and 1 for each 32 random bits."""
     return ((bits >> 9).astype(float) + 0.5) * 2.0**-23
 
 

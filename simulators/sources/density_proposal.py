@@ -23,6 +23,8 @@ GAP_SCALE, SMALLEST_GAP = 0.25, -12.0
 
 @dataclass
 class DensityProposal:
+    """An envelope over the mergers that `selection` keeps, at one set of parameter `values`."""
+
     population: Population
     cosmology: Cosmology
     stages: Stages

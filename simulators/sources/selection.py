@@ -21,6 +21,8 @@ REDSHIFT_CELLS = 16
 
 
 class Selection(NamedTuple):
+    """A detector's tables, as arrays that compiled code can take."""
+
     log_snr: Array
     log_probabilities: Array
     redshift_scale: Array
@@ -46,6 +48,7 @@ class Selection(NamedTuple):
     def log_probability(
         self, cosmology: Cosmology, mass_1: Array, mass_2: Array, redshift: Array
     ) -> Array:
+        """ln(chance of detection), for source-frame masses in M☉."""
         log_chirp, asymmetry = table_coordinates(mass_1, mass_2)
         log_chirp = log_chirp + jnp.log1p(redshift)
         log_snr = log_optimal_snr(

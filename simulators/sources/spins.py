@@ -31,6 +31,7 @@ MAX_ROUNDS = 2000
 def uniform_spins(
     names: tuple[str, ...], count: int, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
+    """Independent, flat draws over each spin's range."""
     return {name: rng.uniform(*SPIN_RANGES[name], count) for name in names}
 
 
@@ -71,10 +72,8 @@ def posterior_with_spins(
     rng: np.random.Generator,
 ) -> Samples:
     """One event's posterior over the spin coordinates `names` too."""
-    width, scores = (
-        detector.widths["chi_eff"](data.log_chirp, data.snr),
-        rng.normal(size=(5, count)),
-    )
+    width = detector.widths["chi_eff"](data.log_chirp, data.snr)
+    scores = rng.normal(size=(5, count))
     if names == ("chi_eff",):
         samples = posterior_samples(detector, data, scores)
         chi_eff = truncated_normal(observed_chi_eff, width, -1.0, 1.0, scores[4])

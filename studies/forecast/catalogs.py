@@ -126,11 +126,9 @@ class ForecastJob:
     ) -> list[dict[str, Any]]:
         """Each size's fits start from those of the sizes before."""
         new = (summarise_data(run.data, run.detector) for run in future.runs)
-        features, history, rows = (
-            np.vstack([*self.features, *new]),
-            [self.today][: len(self.today)],
-            [],
-        )
+        features = np.vstack([*self.features, *new])
+        history = [self.today][: len(self.today)]
+        rows = []
         wanted = np.full(len(self.targets), ROUGH_DRAWS)
         wanted[side] = WIDTH_DRAWS if measure else ROUGH_DRAWS
         for size, count in zip(self.sizes, self.n_new, strict=True):

@@ -15,6 +15,7 @@ RESAMPLES = 300
 
 
 def fewest_catalogs(false_alarm: float) -> int:
+    """The fewest catalogs that can set a threshold at this false-alarm rate."""
     return math.ceil(1 / false_alarm) - 1
 
 
@@ -119,6 +120,7 @@ def summarise_forecast(
     sizes: Sequence[int],
     false_alarm: float,
 ) -> dict[str, Any]:
+    """Each hypothesis's powers, times and widths, from the catalogs' records."""
     sides = [
         split_failures([r for r in records if r["hypothesis"] == side])
         for side in range(len(labels))

@@ -62,6 +62,7 @@ class Checks:
     def of(
         cls, fits: Mapping[str, PosteriorCurves], data: Data, rng: np.random.Generator
     ) -> Checks:
+        """For the four models that the paper checks."""
         checks = cls({}, {}, {})
         for name in (TRUNCATED, BROKEN, EVOLVING, EVOLVING_BROKEN):
             model, posterior = fits[name].model, fits[name].posterior
@@ -76,6 +77,7 @@ class Checks:
         return checks
 
     def heavy_ratio(self, name: str) -> np.ndarray:
+        """For each draw, heavy detections at high redshift over those at low."""
         return np.asarray(self.heavy[name][:, 1] / self.heavy[name][:, 0].clip(1e-12))
 
 
@@ -95,6 +97,8 @@ def reach(detector: Detector, cosmology: Cosmology) -> dict[str, np.ndarray]:
 def numbers(
     fits: Mapping[str, PosteriorCurves], ess: Mapping[str, float], checks: Checks
 ) -> list[Row]:
+    """Each number that the paper quotes, beside ours."""
+
     def growth(fit: str) -> np.ndarray:
         return np.asarray(fits[fit].growth())
 

@@ -59,6 +59,7 @@ def jobs(
 
 
 def models() -> dict[str, Model]:
+    """The paper's models without spins, by the name of their fit."""
     peak = registry.model("power-law-peak")
     parameters = {n: p for n, p in peak.parameters.items() if n != "lamb"}
     parameters |= madau_dickinson_rate.parameters
@@ -71,6 +72,7 @@ def models() -> dict[str, Model]:
 
 
 def spin_models() -> dict[str, Model]:
+    """The two models of figure 12."""
     return {
         f"spins-{s}": registry.model("evolving-progenitor", spin=s) for s in ("none", "fiducial")
     }
@@ -85,6 +87,8 @@ def illustration(**changes: float) -> PosteriorCurves:
 def numbers(
     fits: Mapping[str, PosteriorCurves], ess: Mapping[str, float], edge: GapEdge
 ) -> list[Row]:
+    """Each number that the paper quotes, beside ours."""
+
     def draws(fit: str, name: str) -> np.ndarray:
         carbon = name in ("sigma_c12", "s_300", "extrapolated")
         posterior = fits[fit].posterior

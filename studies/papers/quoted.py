@@ -31,6 +31,7 @@ def interval_row(quantity: str, paper: str, draws: np.ndarray, effective: float)
 
 
 def probability_row(quantity: str, paper: str, holds: np.ndarray, effective: float) -> Row:
+    """The share of draws for which a statement `holds`, with its binomial error."""
     share, count = float(np.mean(holds)), min(effective, len(holds))
     error = max((share * (1 - share) / count) ** 0.5, 1 / count)
     return {"quantity": quantity, "paper": paper, "probability": share, "error": error}

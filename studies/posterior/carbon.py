@@ -23,6 +23,7 @@ class GapEdge:
 
     @classmethod
     def read(cls, path: str | Path | None = None) -> GapEdge:
+        """From a table, or else the approximation."""
         if path is None:
             source = "an approximation: ln(edge) linear through 47 M☉ at 0 and 40 M☉ at +3"
             return cls(np.array([-3.0, 3.0]), np.array([47**2 / 40, 40.0]), source)
@@ -37,6 +38,7 @@ class GapEdge:
         return cls(sigmas[order], masses[order], f"the table {path}")
 
     def sigma(self, edge: np.ndarray) -> np.ndarray:
+        """σ_C12 at an edge in M☉."""
         return np.asarray(make_interp_spline(-np.log(self.masses), self.sigmas, k=1)(-np.log(edge)))
 
     def reaction_rate(self, edge: np.ndarray) -> dict[str, np.ndarray]:

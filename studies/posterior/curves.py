@@ -34,17 +34,21 @@ class Band:
 
     @property
     def q05(self) -> np.ndarray:
+        """The band's lower end."""
         return np.asarray(np.quantile(self.draws, 0.05, axis=0))
 
     @property
     def median(self) -> np.ndarray:
+        """The median at each point."""
         return np.asarray(np.median(self.draws, axis=0))
 
     @property
     def q95(self) -> np.ndarray:
+        """The band's upper end."""
         return np.asarray(np.quantile(self.draws, 0.95, axis=0))
 
     def table(self) -> dict[str, list[float]]:
+        """The points, the median and both ends, as lists."""
         return {name: getattr(self, name).tolist() for name in ("x", *QUANTILES)}
 
     def __repr__(self) -> str:
@@ -68,10 +72,8 @@ class PosteriorCurves:
             n: PosteriorCurves(self.model, self.posterior) for n in self.population.channels
         }
         for name, curves in channels.items():
-            curves.population, curves._siblings = (
-                self.population.channels[name],
-                [*channels.values()],
-            )
+            curves.population = self.population.channels[name]
+            curves._siblings = [*channels.values()]
         return channels
 
     @cached_property
@@ -195,8 +197,9 @@ class PosteriorCurves:
         ]
         return [float(np.median(column)) for section in sections for column in section]
 
-    def reproduces(self, fingerprint: Sequence[float]) -> bool:
-        return bool(np.allclose(self.fingerprint(), fingerprint, rtol=0.003, atol=0.003))
+    def reproduces(self, fingerprint: Sequence[float], tolerance: float) -> bool:
+        """Whether the model still gives a saved fit's `fingerprint`."""
+        return bool(np.allclose(self.fingerprint(), fingerprint, rtol=0.003, atol=tolerance))
 
     @property
     def _chain(self) -> ProgenitorPopulation:

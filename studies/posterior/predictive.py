@@ -42,6 +42,7 @@ class Predictions:
     def of(
         cls, likelihood: Likelihood, posterior: Posterior, count: int, rng: np.random.Generator
     ) -> Predictions:
+        """For `count` draws of the posterior."""
         points, events = likelihood.full.samples, len(likelihood.events)
         if events < MIN_EVENTS:
             raise InputError(f"predictive checks take at least {MIN_EVENTS} events, not {events}")

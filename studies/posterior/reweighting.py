@@ -37,10 +37,8 @@ def reweighted_events(
 
 def memberships(likelihood: Likelihood, posterior: Posterior) -> dict[str, dict[str, float]]:
     """For each channel of a mixture, the probability that each event came from it."""
-    full, values = (
-        likelihood.full,
-        likelihood.model.values_of(posterior.spread(MEMBERSHIP_DRAWS).draws),
-    )
+    full = likelihood.full
+    values = likelihood.model.values_of(posterior.spread(MEMBERSHIP_DRAWS).draws)
     each = [
         replace(full, population=channel)(values) for channel in full.population.channels.values()
     ]

@@ -77,6 +77,7 @@ class RobustnessChecks:
         events: Catalog | None = None,
         injections: Injections | None = None,
     ) -> dict[str, Any]:
+        """A new fit, with whatever is given replaced."""
         usual = self.likelihood
         likelihood = Likelihood(
             model or usual.model, events or usual.events, injections or usual.injections
@@ -88,6 +89,7 @@ class RobustnessChecks:
         return self._row(change, "refit", likelihood.model, fit.posterior)
 
     def leave_out(self, names: Sequence[str]) -> list[dict[str, Any]]:
+        """Each event in turn: by reweighting where that is reliable, and else by a new fit."""
         likelihood, rows = self.likelihood, []
         remaining = [likelihood.events.without(name) for name in names]
         values = likelihood.model.values_of(self.posterior.spread(2 * REFIT_DRAWS).draws)
@@ -96,10 +98,8 @@ class RobustnessChecks:
         for name, events in progress_bar(
             "Leaving out", len(names), "events", zip(names, remaining, strict=True)
         ):
-            change, weights = (
-                f"without {full_name(name)}",
-                relative_weights(-terms[:, places[full_name(name)]]),
-            )
+            change = f"without {full_name(name)}"
+            weights = relative_weights(-terms[:, places[full_name(name)]])
             weights /= weights.mean()
             if (
                 effective_size(weights) < MIN_EFFICIENCY * len(weights)

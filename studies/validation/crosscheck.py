@@ -45,6 +45,8 @@ COVERAGE_DRAWS = 250
 
 @dataclass(frozen=True)
 class CrosscheckJob:
+    """Infers the catalog of a given number by both routes."""
+
     series: MockSeries
     estimator: Estimator
     make_likelihood: LikelihoodMaker = Likelihood
@@ -171,6 +173,7 @@ def _at_one_size(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 
 def summarise_crosscheck(records: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """The verdict, and each route's calibration, from the catalogs' records."""
     finished, failed = split_failures(records)
     ranks = {route: by_name([record["ranks"][route] for record in finished]) for route in ROUTES}
     by_size = {

@@ -18,6 +18,7 @@ BINS = 16
 
 
 def source_columns(samples: Samples) -> dict[str, np.ndarray]:
+    """Source-frame m1 in M☉, q and redshift."""
     source = samples.source_frame(choose_cosmology())
     return {"mass_1": source.mass_1, "mass_ratio": samples.mass_ratio, "redshift": source.redshift}
 

@@ -26,6 +26,7 @@ type MockStudy = Callable[[MockCatalog, np.ndarray, np.random.Generator], dict[s
 
 
 def checked_sizes(sizes: int | Sequence[int], catalogs: int) -> list[int]:
+    """Distinct catalog sizes, in order."""
     listed = sorted(set(np.ravel(sizes).tolist()))
     require_count("the number of catalog sizes", len(listed), 1, MAX_SIZES)
     for size in listed:
@@ -35,6 +36,7 @@ def checked_sizes(sizes: int | Sequence[int], catalogs: int) -> list[int]:
 
 
 def draws_digest(draws: Draws | None) -> str | None:
+    """A hash of the values, at single precision."""
     if draws is None:
         return None
     return hashlib.sha256(
@@ -43,6 +45,7 @@ def draws_digest(draws: Draws | None) -> str | None:
 
 
 def one_of(draws: Draws, rng: np.random.Generator) -> dict[str, float]:
+    """A random row."""
     row = rng.integers(draw_count(draws))
     return {name: float(column[row]) for name, column in draws.items()}
 
@@ -58,6 +61,7 @@ class MockSeries:
     seed: int
 
     def identity(self) -> dict[str, Any]:
+        """All that must be the same for a study to resume."""
         return {
             "simulated model": registry.fingerprint(self.model),
             "truth": draws_digest(self.truths),

@@ -28,17 +28,21 @@ FALSE_ALARM = 1e-4
 
 @dataclass(frozen=True)
 class Trial:
+    """A model, and the parameter values to check it at."""
+
     model: Model
     draws: Draws
     rng: np.random.Generator
 
 
 def support(trial: Trial) -> str:
+    """The density is valid, and ends within its limits."""
     check_model(trial.model, trial.draws)
     return "a valid density that ends within its limits"
 
 
 def normalisation(trial: Trial) -> str:
+    """The masses integrate to 1, if the model claims so."""
     model = trial.model
     if not model.normalised:
         return "not claimed"
@@ -85,6 +89,7 @@ def finite_gradients(trial: Trial) -> str:
 
 
 def forward_draws(trial: Trial) -> str:
+    """Simulated mergers follow the density."""
     model = trial.model
     points = [{}, *(select_draws(trial.draws, row) for row in range(2))]
     chance = min(draws_against_density(model, point, 50_000, trial.rng) for point in points)

@@ -26,10 +26,12 @@ def tarp_rank(truth: np.ndarray, scores: np.ndarray, rng: np.random.Generator) -
 
 
 def by_name(rows: Sequence[Mapping[str, float]]) -> dict[str, np.ndarray]:
+    """Rows as columns."""
     return {name: np.array([row[name] for row in rows]) for name in (rows[0] if rows else ())}
 
 
 def normal_scores(ranks: np.ndarray) -> np.ndarray:
+    """Unit normals, if the ranks are uniform."""
     return np.asarray(ndtri(np.clip(ranks, 1e-9, 1 - 1e-9)))
 
 

@@ -20,6 +20,8 @@ MIN_SAMPLES, MAX_SAMPLES_PER_EVENT, MIN_INJECTIONS = 1000, 200_000, 50_000
 
 
 class MockData(NamedTuple):
+    """What a fit of a mock catalog takes."""
+
     events: Catalog
     injections: Injections
     variance: float  # of ln L at the truth, as the pilot predicts it

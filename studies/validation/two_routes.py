@@ -31,6 +31,7 @@ class Weighed(NamedTuple):
 def weigh(
     neural: NeuralPosterior, full: Callable[[Draws], Evaluation], rng: np.random.Generator
 ) -> Weighed:
+    """Importance weights of the network's draws, under the `full` likelihood."""
     latent = neural.draw_allowed(WEIGHED_DRAWS, rng)
     log_likelihood = full(neural.model.prior_map.values(latent)).log_likelihood
     weights = relative_weights(

@@ -122,6 +122,7 @@ class Reader:
             raise InputError(f"{self.place}: is not a frame of numbers: {error}") from error
 
     def table(self, path: Path) -> Layout:
+        """A text table."""
         known = (*KNOWN_NAMES, *_RIFT_MARKS, *self.choices.columns.values())
         try:
             table = read_table(path, known, at_least=3)
@@ -148,12 +149,14 @@ class Reader:
         return replace(layout, mass_frame="detector", label="RIFT")
 
     def json(self, path: Path) -> Layout:
+        """A bilby result in JSON."""
         _require_loadable(path)
         result = json.loads(path.read_bytes())
         posterior = result["posterior"]["content"]
         return _bilby(self._columns(posterior, lambda _: posterior), result["priors"])
 
     def netcdf3(self, path: Path) -> Layout:
+        """A NetCDF3 file with one variable for each column."""
         from scipy.io import netcdf_file
 
         _require_loadable(path)
@@ -167,6 +170,7 @@ class Reader:
             )
 
     def hdf5(self, file: h5py.File, path: Path) -> Layout:
+        """Any HDF5 layout, told apart by its groups."""
         if any(re.search("NRT|(high|low)Spin", key, re.I) for key in file):
             raise InputError(
                 f"{path}: is analysed as a neutron-star binary, not as two black holes"

@@ -45,6 +45,7 @@ class DistancePrior:
 
     @classmethod
     def stored(cls, stored: Stored) -> DistancePrior | None:
+        """None if `stored` has no distance prior that can be divided out."""
         text = stored.get("luminosity_distance", "")
         powers = {"PowerLaw": argument(text, "alpha"), "Uniform": 0.0, "LogUniform": -1.0}
         if (power := powers.get(family(text))) is not None:
@@ -58,6 +59,7 @@ class DistancePrior:
         return self.kind if self.power == 2 else f"distance^{self.power:g}"
 
     def log_density(self, distance: np.ndarray) -> np.ndarray:
+        """Up to a constant, at luminosity distances in Mpc."""
         if self.kind == "euclidean":
             return np.asarray(self.power * np.log(distance))
         cosmology = choose_cosmology(self.cosmology)
@@ -93,6 +95,7 @@ class MassPrior:
 
     @classmethod
     def stored(cls, stored: Stored, place: str) -> MassPrior | None:
+        """None if `stored` says nothing of masses."""
         families = {n: f for n, f in sampled(stored).items() if re.search("mass(_|$)", n)}
         if not families:
             return None
