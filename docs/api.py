@@ -28,7 +28,7 @@ def contents(module):
         if isinstance(member, bhpop.Component):
             texts = (inspect.getdoc(factor.formula.function) for factor in member.factors)
             yield f"- `{name}({', '.join(member.parameters)})` {' '.join(texts)}"
-        elif inspect.isfunction(member) and member.__module__ == module.__name__:
+        elif inspect.isfunction(member):
             yield f"- `{name}{signature(member)}` {inspect.getdoc(member)}"
 
 

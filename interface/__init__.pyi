@@ -1,3 +1,4 @@
+from . import blocks as blocks
 from . import components as components
 from .api.calibrate import Calibration as Calibration
 from .api.calibrate import calibrate as calibrate
@@ -32,7 +33,6 @@ from .catalogs.readers.events.files import read_events as read_events
 from .catalogs.readers.injections.files import read_injections as read_injections
 from .catalogs.writers.gwpopulation import to_gwpopulation as to_gwpopulation
 from .likelihood.exact import Likelihood as Likelihood
-from .populations.core import blocks as blocks
 from .populations.core.components import Component as Component
 from .populations.core.components import density as density
 from .populations.core.components import log_density as log_density

@@ -94,6 +94,7 @@ def test_every_public_definition_has_a_docstring():
 @pytest.mark.parametrize(
     ("code", "absent"),
     [
+        ("import bhpop; bhpop.blocks.log_normal, bhpop.components.fiducial", ["torch"]),
         ("import bhpop.cli as c; c.main(['fit', '--modle', 'x'])", ["jax", "torch"]),
         (
             "import bhpop.cli as c\ntry: c.main(['train', '--help'])\nexcept SystemExit: 0",

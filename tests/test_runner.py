@@ -84,7 +84,7 @@ def test_a_killed_worker_or_command_changes_no_result(tmp_path):
 def test_ctrl_c_is_clean_and_keeps_finished_catalogs(tmp_path):
     command = [sys.executable, "-m", "bhpop", *STUDY.replace("16", "500").split(), "--out", "out"]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
-        wait_for(lambda: list(tmp_path.glob("out.unfinished/catalog-*")))
+        wait_for(lambda: process.poll() or list(tmp_path.glob("out.unfinished/catalog-*")))
         listening = [
             c.laddr.ip
             for c in psutil.Process(process.pid).net_connections()

@@ -1,7 +1,4 @@
-"""Building blocks for components, safe in single precision and under `jax.grad`.
-
-Each density is normalised, and is returned as its logarithm: −∞ outside its range.
-"""
+"""The densities of `bhpop.blocks`, and their parts."""
 
 import jax.numpy as jnp
 import numpy as np

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 
-from bhpop.populations.core.numerics import Array
+from bhpop.populations.core.numerics import Array, log_sum
 from bhpop.populations.core.population import Population, Values
 from bhpop.populations.redshift.cosmology import Cosmology
 from bhpop.simulators.sources.cells import Cells, cell_max, unit_interval
@@ -34,17 +34,25 @@ class DensityProposal:
     RANDOM_NUMBERS = 4
 
     def __post_init__(self) -> None:
-        corners = self._weigh(*jnp.ix_(*(jnp.linspace(1e-6, 1 - 1e-6, n + 1) for n in SHAPE)))[3]
+        # One channel's lightest binaries may begin amid another's.
+        channels = self.population.channels.values() or [self.population]
+        envelope = log_sum([self._envelope(channel) for channel in channels])
+        self.cells = Cells.under(cell_max(envelope, (0,)).reshape(1, -1))
+        self.log_bound = self.cells.log_scale[0] + math.log(1.5)
+
+    def _envelope(self, channel: Population) -> Array:
+        places = jnp.ix_(*(jnp.linspace(1e-6, 1 - 1e-6, n + 1) for n in SHAPE))
+        corners = self._weigh(channel, *places)[3]
         envelope = cell_max(corners, (1, 2))
         # Where the lightest binaries begin inside a cell, its corners miss the peak at small gaps.
         occupied = (corners > -jnp.inf).any(axis=2, keepdims=True)
         begins = occupied[:, 1:] & ~occupied[:, :-1]
-        envelope = jnp.where(begins, jax.lax.cummax(envelope, axis=2, reverse=True), envelope)
-        self.cells = Cells.under(cell_max(envelope, (0,)).reshape(1, -1))
-        self.log_bound = self.cells.log_scale[0] + math.log(1.5)
+        return jnp.where(begins, jax.lax.cummax(envelope, axis=2, reverse=True), envelope)
 
-    def _weigh(self, for_redshift: Array, for_mass: Array, for_gap: Array) -> tuple[Array, ...]:
-        limits = self.population.limits
+    def _weigh(
+        self, population: Population, for_redshift: Array, for_mass: Array, for_gap: Array
+    ) -> tuple[Array, ...]:
+        limits = population.limits
         z, log_jacobian = self.selection.redshift(for_redshift, limits.max_redshift)
         span = math.log(limits.max_mass / limits.min_mass)
         log_mass_1 = math.log(limits.min_mass) + span * for_mass
@@ -54,7 +62,7 @@ class DensityProposal:
         log_jacobian += log_mass_1 + log_mass_2 + jax.nn.log_sigmoid(stretched)
         mass_1 = jnp.exp(log_mass_1)
         mass_2 = jnp.minimum(jnp.exp(log_mass_2), mass_1)
-        log_weight = self.population.log_rate(mass_1, mass_2, z, self.values) + log_jacobian
+        log_weight = population.log_rate(mass_1, mass_2, z, self.values) + log_jacobian
         log_weight += self.cosmology.log_spacetime_volume(z) + math.log(span * reach * GAP_SCALE)
         seen = self.selection.log_probability(self.cosmology, mass_1, mass_2, z)
         return mass_1, mass_2, z, log_weight + seen
@@ -63,5 +71,6 @@ class DensityProposal:
         """(m1, m2, z) as three rows, and ln(mergers per year over the proposal's density)."""
         cell, log_density = self.cells.draw(0, bits[0])
         axes = zip(jnp.unravel_index(cell, SHAPE), bits[1:], SHAPE, strict=True)
-        *binary, log_weight = self._weigh(*((i + unit_interval(b)) / n for i, b, n in axes))
+        places = ((i + unit_interval(b)) / n for i, b, n in axes)
+        *binary, log_weight = self._weigh(self.population, *places)
         return jnp.stack(binary), log_weight - log_density

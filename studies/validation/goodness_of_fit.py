@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d
 from scipy.special import chdtrc
 
 from bhpop.populations.core.numerics import even_points
@@ -72,6 +73,7 @@ def _quadrature(
         weights = np.exp(log_rate - log_rate.max()) * (mass_1 * cube[2]) ** 2 * stretch
         for axis, column in enumerate(cube):
             shares = np.histogram(column, grid, weights=weights)[0] / weights.sum()
-            cumulative = np.append(0, np.cumsum(shares**0.7 + 2e-4))
+            # Points must be dense on both sides of an edge, where the density may diverge.
+            cumulative = np.append(0, np.cumsum(maximum_filter1d(shares, 3) ** 0.7 + 2e-4))
             spacings[axis] = np.interp(grid, cumulative / cumulative[-1], grid)
     return np.array([z, mass_1, gap]), weights
