@@ -1,6 +1,7 @@
 """What every command returns: a summary to read, and a folder to save."""
 
 import importlib
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -38,10 +39,15 @@ class Result:
         self, folder: str | Path, *, overwrite: bool = False, report: bool = True, pdf: bool = False
     ) -> Path:
         """Write everything to `folder`, which appears whole or not at all."""
-        with result_folder(Path(folder), self.kind, self.info, overwrite) as staged:
-            self._write(staged)
+        with (
+            result_folder(Path(folder), self.kind, self.info, overwrite) as staged,
+            ThreadPoolExecutor(1) as pool,
+        ):
+            # Drawing figures keeps only one core busy.
+            written = pool.submit(self._write, staged)
             if report:
                 self._page().write(staged, pdf)
+            written.result()
         return Path(folder)
 
     def __repr__(self) -> str:

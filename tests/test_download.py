@@ -72,7 +72,8 @@ def files(mock):
         n: c[::20] if np.ndim(c) else c
         for n, c in layouts.found_injections(mock.injections).items()
     }
-    found["analysis_time"] = 1.3  # that of no release, since one set stands for them all
+    found["analysis_time"] = 1.3  # that of no release, since one set stands for several
+    o3, gwtc3 = (found | {"analysis_time": years} for years in (0.911019, 2.000456))
     records = {6513631: {}, 8177023: {}}
     for name in EVENT_LISTS["gwtc3"]:
         record, title = (6513631, "2p1") if name < "GW1911" else (8177023, "3p0")
@@ -82,9 +83,9 @@ def files(mock):
             f"{stem}_cosmo.h5": b"unwanted",
         }
     records |= {
-        7890398: {MIXTURE.rpartition("/")[2]: written(layouts.write_injections, found, "mixture")},
+        7890398: {MIXTURE.rpartition("/")[2]: written(layouts.write_injections, gwtc3, "mixture")},
         7890437: {
-            "endo3_bbhpop-LIGO-T2100113-v12.hdf5": written(layouts.write_injections, found, "o3")
+            "endo3_bbhpop-LIGO-T2100113-v12.hdf5": written(layouts.write_injections, o3, "o3")
         },
         17602505: {
             f"IGWN-GWTC4p0-38214bd95_724-{name}-combined_PEDataRelease.hdf5": event(

@@ -81,7 +81,7 @@ def test_copies_do_not_hide_the_monte_carlo_error(mock):
         return bhpop.Likelihood(mock.model, events, mock.injections).evaluate({})
 
     once, often = evaluated(drawn()), evaluated(rows_of(drawn(), np.tile(np.arange(60), 50)))
-    assert often.variance == pytest.approx(once.variance)
+    assert often.variance == pytest.approx(once.variance, rel=1e-5)  # single precision
     assert often.log_likelihood == pytest.approx(once.log_likelihood)
 
 

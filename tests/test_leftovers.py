@@ -92,7 +92,7 @@ def test_a_users_files_outlive_the_unfinished_work(finishes, tmp_path, monkeypat
     class Saved(Result):
         kind, info = "recovery", {}
 
-    def study(options):
+    def study(**options):
         with open_checkpoint(work, {}) as checkpoint:
             (work / "plots").mkdir()
             for name in mine:
@@ -102,7 +102,7 @@ def test_a_users_files_outlive_the_unfinished_work(finishes, tmp_path, monkeypat
             checkpoint.write("catalog-0.json", {})
         return Saved()
 
-    monkeypatch.setitem(cli.SAVING, "recover", ("recovery", study))
+    monkeypatch.setattr(cli.adapters, "recover", study)
     command = f"recover --model truncated --out {tmp_path}/out --no-report --quiet"
     assert cli.main(command.split()) == (0 if finishes else 1)
     left = [path.read_text() for path in work.rglob("*") if path.is_file()]

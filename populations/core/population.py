@@ -136,16 +136,16 @@ class Population:
         with _STAGING:
             return _staged(self, precision, one_redshift)
 
-    def tabulate(self, columns: Values, draws: Draws) -> Array:
-        """`log_density` as (draws, points). Any number of either shares one compilation."""
+    def tabulate(self, columns: Values, draws: Draws, size: int = CHUNK_POINTS) -> Array:
+        """`log_density` as (draws, points). Calls with one chunk `size` share one compilation."""
         density, count = self.staged(), len(next(iter(columns.values())))
         table = np.empty((draw_count(draws), count), np.float32)
 
         def fill(rows: slice, batch: Prepared) -> None:
-            for point in range(0, count, CHUNK_POINTS):
-                chunk = [padded_slice(columns[n], point, CHUNK_POINTS, np.float32) for n in names]
+            for point in range(0, count, size):
+                chunk = [padded_slice(columns[n], point, size, np.float32) for n in names]
                 for draw in range(0, batch.length, CHUNK_DRAWS):
-                    tile = table[rows][draw : draw + CHUNK_DRAWS, point : point + CHUNK_POINTS]
+                    tile = table[rows][draw : draw + CHUNK_DRAWS, point : point + size]
                     found = _tabulate(
                         density, dict(zip(names, chunk, strict=True)), batch.rows, draw, len(tile)
                     )

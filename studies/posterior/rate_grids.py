@@ -69,16 +69,17 @@ def _ratio_density(local: Marginals, ratios: np.ndarray) -> np.ndarray:
 def _log_rates(
     population: Population, values: Draws, redshifts: np.ndarray, local: Marginals
 ) -> np.ndarray:
-    """ln R(z) in the model's own normalisation, as (draws, redshifts)."""
+    """ln R(z) in the model's own normalisation, as (draws, redshifts). They begin at 0."""
     if channels := population.channels.values():
         each = [_log_rates(c, values, redshifts, marginals(c, values, 0.0)) for c in channels]
         return np.logaddexp.reduce(each)
 
     def log_law(z: np.ndarray) -> np.ndarray:
         columns = binary_columns(REDSHIFT_COLUMNS, None, None, z)
-        return population.of(population.rate).tabulate(columns, values).astype(float)
+        return population.of(population.rate).tabulate(columns, values, 64).astype(float)
 
-    rest = local.log_total[:, None] - log_law(np.zeros(1))
+    law = log_law(redshifts)
+    rest = local.log_total[:, None] - law[:, :1]
     if population.masses_evolve and not all(f.normalised for f in population.masses.factors):
         farthest = population.limits.max_redshift
         steps = np.linspace(0, np.log1p(farthest), REDSHIFT_NODES)
@@ -86,4 +87,4 @@ def _log_rates(
         totals = np.column_stack([marginals(population, values, z).log_total for z in nodes])
         spline = CubicSpline(steps, np.hstack([rest, totals - log_law(nodes)]), axis=1)
         rest = spline(np.log1p(redshifts))
-    return log_law(redshifts) + rest
+    return law + rest
