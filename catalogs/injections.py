@@ -83,7 +83,7 @@ class Injections:
                 f"{self.place}: is said to cover {' '.join(self.runs)}, but has the analysis time "
                 f"of the LVK's injections for {' '.join(released)}"
             )
-        remedy = "use the injections of the events' own runs"
+        remedy = "use all events of the injections' runs, or the injections of the events' own runs"
         if self.runs and (fault := mismatch(self.runs, events)):
             raise InputError(f"{self.place}: covers {' '.join(self.runs)}, but {fault}; {remedy}")
         if not self.runs and (fault := mismatch_with_time(self.analysis_time, events)):

@@ -99,12 +99,16 @@ class Likelihood:
         def log_likelihood(values: Mapping[str, Any]) -> Any:
             given = {name: jnp.asarray(x, float) for name, x in {**fixed, **values}.items()}
             for name in given.keys() - {*model.parameters, "rate"}:
-                raise unknown(f"{model.name} parameter", name, model.parameters)
+                raise unknown("parameter", name, model.parameters)
             for name, median in model.prior_map.medians.items():
                 # A hyperparameter of the priors alone does not enter the likelihood.
-                shape = given[name].shape if name in given else None
-                if shape != median.shape and name in full.population.inputs:
-                    raise InputError(f"give {name}, with the shape {median.shape}; vmap takes many")
+                if name not in given and name in full.population.inputs:
+                    raise InputError(f"give a value for {name}")
+                if name in given and given[name].shape != median.shape:
+                    raise InputError(
+                        f"{name} has the shape {given[name].shape}, and one draw of it has "
+                        f"{median.shape}"
+                    )
             return evaluate(given, full.stack)
 
         return log_likelihood

@@ -47,20 +47,22 @@ class ProductTarget(Target):
     """Independent sets of events, each with its own selection term."""
 
     def __init__(self, parts: Sequence[Target]) -> None:
-        versions = (partial(self._product, version) for version in ("full", "surrogate"))
-        super().__init__(parts[0].model, *versions, [p for part in parts for p in part.places])
+        full, surrogate = (partial(self._product, version) for version in ("full", "surrogate"))
+        super().__init__(
+            parts[0].model, full, surrogate, [p for part in parts for p in part.places]
+        )
         self.parts = parts
 
     def _product(self, version: str, draws: Draws) -> Evaluation:
-        each = Evaluation(*zip(*(getattr(p, version)(draws) for p in self.parts), strict=True))
+        each: list[Evaluation] = [getattr(part, version)(draws) for part in self.parts]
         shares = np.array([len(part.places) for part in self.parts]) / len(self.places)
         return Evaluation(
-            np.sum(each.log_likelihood, axis=0),
-            np.sum(each.variance, axis=0),
-            np.hstack(each.effective_samples),
-            1 / (shares**2 @ np.reciprocal(each.effective_injections)),
-            np.logaddexp.reduce(each.log_detections),
-            np.hstack(each.event_log_likelihood),
+            np.sum([e.log_likelihood for e in each], axis=0),
+            np.sum([e.variance for e in each], axis=0),
+            np.hstack([e.effective_samples for e in each]),
+            1 / (shares**2 @ [1 / e.effective_injections for e in each]),
+            np.logaddexp.reduce([e.log_detections for e in each]),
+            np.hstack([e.event_log_likelihood for e in each]),
         )
 
     def focus(self, draws: Draws, rng: np.random.Generator) -> None:

@@ -103,7 +103,11 @@ class Model:
         for name in self.derived.keys() & self.parameters.keys():
             raise ModelError(f"{self.name}: {name} is both a parameter and derived")
         needed = [name for name in product.inputs if name not in BINARY_COLUMNS]
-        needed += [name for parameter in self.parameters.values() for name in parameter.parents]
+        for name, parameter in self.parameters.items():
+            needed += parameter.parents
+            for parent in set(parameter.parents) - self.parameters.keys():
+                cause = unknown("parameter", parent, self.parameters)
+                raise ModelError(f"{self.name}: the prior of {name} has an {cause}")
         extras = [f for f in (self.constraint, self.growth, *self.derived.values()) if f]
         for name in needed + [name for f in extras for name in Formula(f).inputs]:
             if name not in self.parameters and name != "limits":
@@ -138,7 +142,11 @@ class Model:
     @cached_property
     def prior_map(self) -> PriorMap:
         """The map from unit normals to the priors."""
-        return PriorMap(self.parameters)
+        prior_map = PriorMap(self.parameters)
+        for name, median in prior_map.medians.items():
+            if (labels := self.parameters[name].elements) and median.shape != (len(labels),):
+                raise InputError(f"{name} needs one value for each of {', '.join(labels)}")
+        return prior_map
 
     @property
     def free_parameters(self) -> list[str]:
@@ -150,8 +158,6 @@ class Model:
         columns = []
         for name in self.free_parameters if names is None else names:
             shape, labels = np.shape(self.prior_map.medians[name]), self.parameters[name].elements
-            if labels and shape != (len(labels),):
-                raise InputError(f"{name} needs one value for each of {', '.join(labels)}")
             columns += [f"{name}[{e}]" for e in labels or range(shape[0])] if shape else [name]
         return columns
 
@@ -170,7 +176,7 @@ class Model:
     def with_priors(self, **priors: Any) -> Model:
         """A copy with other priors, given as for `Parameter`."""
         for name in priors.keys() - self.parameters.keys():
-            raise unknown(f"{self.name} parameter", name, self.parameters)
+            raise unknown("parameter", name, self.parameters)
         changed = {name: replace(self.parameters[name], prior=p) for name, p in priors.items()}
         return replace(self, parameters={**self.parameters, **changed})
 
@@ -186,7 +192,7 @@ class Model:
         """
         values, known = values or {}, [*self.parameters, *self.column_names(self.parameters)]
         for name in values.keys() - known:
-            raise unknown(f"{self.name} parameter", name, dict.fromkeys(known))
+            raise unknown("parameter", name, dict.fromkeys(known))
         try:
             draws = {name: self._column(name, values) for name in self.parameters}
             (count,) = np.broadcast_shapes(*(column.shape[:1] for column in draws.values()))
@@ -222,10 +228,13 @@ class Model:
         return column
 
     def typical(self, name: str) -> Any:
-        """A parameter's fixed value, its stated typical one, or its prior's median."""
-        parameter = self.parameters[name]
+        """A parameter's fixed value, its stated typical one, or the middle of its prior."""
+        parameter, middle = self.parameters[name], self.prior_map.medians[name]
+        if isinstance(parameter.prior, dist.Dirichlet):
+            middle = np.asarray(parameter.prior.concentration, float)
+            middle = middle / middle.sum()
         stated = parameter.prior if parameter.fixed else parameter.typical
-        return self.prior_map.medians[name].tolist() if stated is None else stated
+        return middle.tolist() if stated is None else stated
 
     def allowed(self, draws: Draws) -> np.ndarray:
         """Which draws meet the model's constraint."""
@@ -273,6 +282,10 @@ class Model:
     def draw_prior(self, count: int, seed: int | np.random.Generator = 0) -> dict[str, np.ndarray]:
         """Every parameter's values, for `count` draws of the prior."""
         return self.prior_map.values(self.draw_latent(count, seed))
+
+    def sample_priors(self) -> dict[str, Array]:
+        """Inside a numpyro model: every parameter's value, with one site for each free one."""
+        return self.prior_map.sample()
 
     def log_rate(
         self, values: Mapping[str, Any], mass_1: Any, mass_2: Any, redshift: Any, **spins: Any

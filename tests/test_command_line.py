@@ -72,7 +72,7 @@ MISTAKES = {
     "reproduce golomb-2024 --events mock": "give both --events and --injections",
     f"fit --model progenitr {DATA}": "unknown model 'progenitr'; did you mean progenitor",
     f"fit --model broken.py {DATA}": "broken.py, line 2: NameError",
-    "simulate --model truncated --n-events 5 --set mass=3": "unknown truncated parameter 'mass'",
+    "simulate --model truncated --n-events 5 --set mass=3": "unknown parameter 'mass'",
     "simulate --model truncated --n-events 5 --set beta=one": "not a number",
     "simulate --model truncated --n-events 5 --set beta=nan": "finite number",
     "simulate --model truncated --n-events 1000000000": "from 1 to 20,000",

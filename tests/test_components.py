@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
 import pytest
 from astropy.cosmology import FlatLambdaCDM
@@ -285,3 +286,15 @@ def test_the_documented_numpyro_model_reproduces_the_reference(real, reference, 
     }
     print(gap := largest_gap(found, expected))
     assert len(expected) >= 11 and gap[0] < 0.08
+
+
+def test_numpyro_draws_fixed_dependent_and_vector_priors():
+    priors = {"m_min": 5, "mu_m": "Uniform(20, m_max)"}
+    model = bhpop.Model("mine", bhpop.mixture(a=power_law_mass, b=gaussian_mass), parameters=priors)
+    draws = numpyro.handlers.seed(model.sample_priors, 0)()
+    assert draws["m_min"] == 5 and 20 < draws["mu_m"] < draws["m_max"]
+    assert draws["fractions"].sum() == pytest.approx(1) and model.typical("fractions") == [0.5, 0.5]
+    with pytest.raises(bhpop.BhpopError, match="one value for each of a, b"):
+        model.with_priors(fractions="Dirichlet([1, 1, 1])").draw_prior(1)
+    with pytest.raises(bhpop.BhpopError, match=r"prior of mu_m .* did you mean m_max"):
+        model.with_priors(mu_m="Uniform(20, mmax)")

@@ -139,6 +139,7 @@ def recovery(name, values, n_events, seed):
     return np.array(list(ranks.values())), noise
 
 
+@pytest.mark.validate
 def test_a_catalog_with_automatic_sizes_is_recovered():
     ranks, noise = recovery("evolving-truncated", {}, 150, 0)
     assert np.all((ranks > 0.001) & (ranks < 0.999))

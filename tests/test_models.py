@@ -23,8 +23,15 @@ def trial(name, spin):
     return trial_of(bhpop.model(name, spin=spin))
 
 
-@pytest.mark.parametrize("check", CHECKS)
-@pytest.mark.parametrize(("name", "spin"), ROWS, ids=lambda x: Path(str(x)).name)
+def case(name, spin, check):
+    """Compiling a simulator takes seconds, so models that are much like another wait."""
+    title = Path(name).name
+    waits = title.startswith(("evolving", "binned", "linear", "remnant")) or spin
+    marks = [pytest.mark.validate] if waits and check == "forward_draws" else []
+    return pytest.param(name, spin, check, marks=marks, id=f"{title}-{spin}-{check}")
+
+
+@pytest.mark.parametrize(("name", "spin", "check"), [case(*r, c) for r in ROWS for c in CHECKS])
 def test_model_passes(name, spin, check):
     finding = CHECKS[check](trial(name, spin))
     assert (finding == "not claimed") == (

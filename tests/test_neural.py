@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -267,3 +269,10 @@ def test_the_demonstration_reports_both_routes(tmp_path):
     assert abs(exact["median"] - summary["truth"]["m_bh_max"]) < exact["q95"] - exact["q05"]
     assert set(summary["agreement"]) == {"m_tr", "dm_max", "sigma", "m_bh_max"}
     assert {"corner.png", "mass_spectrum.png", "neural_posterior.nc"} <= set(summary["files"])
+
+
+@pytest.mark.validate
+def test_torchs_libraries_print_nothing_as_the_process_ends(tmp_path):
+    command = "-m bhpop train --model truncated --catalogs 512 --minutes 0.02 --out net --quiet"
+    ended = subprocess.run([sys.executable, *command.split()], cwd=tmp_path, capture_output=True)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (0, b"", b"")

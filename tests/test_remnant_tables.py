@@ -244,6 +244,7 @@ def jagged(stars):
     return np.select([stars < 150, stars > 230], [rising + spike, stars * 0.7])
 
 
+@pytest.mark.validate
 def test_a_jagged_table_gives_the_right_density_and_draws_up_to_300_solar_masses():
     stars = np.arange(15.025, 400, 0.05)
     table = RemnantTable.from_arrays(stars, jagged(stars))

@@ -140,6 +140,7 @@ def test_a_small_recovery_is_calibrated_and_narrows_with_size(tmp_path):
     assert "kappa" in shown and "rate" not in shown
 
 
+@pytest.mark.validate
 def test_a_study_compiles_for_each_shape_and_not_for_each_catalog():
     compiled = []
 
@@ -227,6 +228,7 @@ def test_a_forecast_shows_how_often_growth_is_claimed_where_there_is_none():
         bhpop.forecast(MODEL, sizes="100,150")
 
 
+@pytest.mark.validate
 def test_a_forecast_from_values_finds_strong_evolution(tmp_path):
     model = bhpop.model("evolving-truncated", priors=FIXED | {"kappa": 2.7})
     study = bhpop.forecast(model, values={"b_0": 0.2, "b_1": 3}, sizes=[5, 80], catalogs=6)

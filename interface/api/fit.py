@@ -180,7 +180,7 @@ def fit(
     Raises `BhpopError` if the posterior cannot be trusted.
 
     Args:
-        sampler: importance, which also gives the evidence, or nuts.
+        sampler: A module of likelihood/samplers: importance, which gives the evidence, or nuts.
         effective_draws: The least number of effective draws to return.
         max_variance: Remove the region where the variance of ln L is above this, as the LVK does.
         precision: Of the likelihood's sums: single or double.

@@ -51,7 +51,7 @@ def _own_options(function: ast.FunctionDef) -> list[Option]:
         Option(
             argument.arg,
             ast.unparse(argument.annotation or ast.Constant("")),
-            default and ast.unparse(default),
+            ast.unparse(default) if default else None,
             " ".join(helps.get(argument.arg, "").split()),
             positional=default is None and argument not in given.kwonlyargs,
             variadic=argument is given.vararg,

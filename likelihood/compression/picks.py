@@ -10,6 +10,7 @@ import numpy as np
 from bhpop.likelihood.evaluator import Evaluator
 from bhpop.likelihood.weighted_samples import WeightedSamples
 from bhpop.populations.core.formula import Draws
+from bhpop.populations.core.numerics import Array
 
 UNIFORM_SHARE = 0.15
 
@@ -17,7 +18,8 @@ UNIFORM_SHARE = 0.15
 def importance_at(evaluator: Evaluator, draws: Draws) -> np.ndarray:
     """Each term's root-sum-square share of its sum, over `draws`."""
     coarse = replace(evaluator, population=evaluator.population.coarse())
-    return np.sqrt(sum(np.einsum("dp,dp->p", w, w) for w in coarse.normalised_weights(draws)))
+    squares: Array = sum(np.einsum("dp,dp->p", w, w) for w in coarse.normalised_weights(draws))
+    return squares**0.5
 
 
 def compressed(

@@ -55,7 +55,7 @@ class Component:
     def renamed(self, **names: str) -> Component:
         """A copy whose parameters have other names, given as old="new"."""
         for name in names.keys() - self._parameter_names():
-            raise unknown(f"{self.name} parameter", name, self._parameter_names())
+            raise unknown("parameter", name, self._parameter_names())
         return self._renamed(names, "")
 
     def prefixed(self, prefix: str) -> Component:

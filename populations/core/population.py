@@ -107,7 +107,8 @@ class Population:
 
     def log_rate(self, mass_1: Array, mass_2: Array, redshift: Array, values: Values) -> Array:
         """ln dR/(dm1 dm2) over all spins, and zero rate outside the limits. For compiled code."""
-        columns = binary_columns(BINARY_COLUMNS, *jnp.broadcast_arrays(mass_1, mass_2), redshift)
+        mass_1, mass_2 = jnp.broadcast_arrays(mass_1, mass_2)
+        columns = binary_columns(BINARY_COLUMNS, mass_1, mass_2, redshift)
         inside = self.limits.contain(mass_1, mass_2, redshift)
         return jnp.where(inside, self.spinless.log_density(columns, values), -jnp.inf)
 

@@ -9,6 +9,7 @@ from graphlib import CycleError, TopologicalSorter
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
 from scipy.special import ndtr
 
@@ -71,7 +72,8 @@ class PriorMap:
             # Reversed ends, or a negative width, would turn the order of the draws around.
             rising = parameter.fixed or parameter.parents or column[0].flat[0] < column[2].flat[0]
             if not (np.isfinite(column).all() and rising):
-                raise InputError(f"{start} is not a distribution")
+                where = f" at some values of {' and '.join(parameter.parents)}"
+                raise InputError(f"{start} is not a distribution{where * bool(parameter.parents)}")
             if column.min() < low or column.max() > high:
                 raise InputError(
                     f"{start} leaves the range where the model has meaning, {low:g} to {high:g}; "
@@ -85,6 +87,16 @@ class PriorMap:
             parents = (values[parent] for parent in self.parameters[name].parents)
             values[name] = self._transforms[name](latent[:, self._axes[name]], *parents)
         return {name: values[name] for name in self.parameters}
+
+    def sample(self) -> dict[str, Array]:
+        """Every parameter's value, from `numpyro.sample` unless it is fixed."""
+        values: dict[str, Array] = {}
+        for name in self._order:
+            prior = (parameter := self.parameters[name]).prior
+            if isinstance(prior, DependentPrior):
+                prior = prior.function(*(values[parent] for parent in prior.parents))
+            values[name] = jnp.asarray(prior) if parameter.fixed else numpyro.sample(name, prior)
+        return values
 
 
 def _transform(name: str, parameter: Parameter, parents: list[Array]) -> tuple[int, Transform]:

@@ -174,8 +174,9 @@ def _parse(name: str, text: str) -> Any:
         if not isinstance(node, ast.Call):
             return np.float64(ast.literal_eval(node))
         call, title = node, ast.unparse(node.func).rpartition(".")[2]
-        if not (family := _FAMILIES.get(title.lower())):
+        if title.lower() not in _FAMILIES:
             raise unknown("distribution", title, (f.__name__ for f in _FAMILIES.values()))
+        family = _FAMILIES[title.lower()]
         keys = [str(keyword.arg) for keyword in call.keywords]
         entries = [read(entry) for entry in (*call.args, *(k.value for k in call.keywords))]
         parents = tuple(entry for entry in entries if isinstance(entry, str))

@@ -80,7 +80,8 @@ def log_total(component: Component, scope: Scope) -> Array:
         return others.log_density(scope)
 
     def log_rate(mass_1: Array, mass_2: Array) -> Array:
-        columns = binary_columns(BINARY_COLUMNS, *jnp.broadcast_arrays(mass_1, mass_2), z)
+        mass_1, mass_2 = jnp.broadcast_arrays(mass_1, mass_2)
+        columns = binary_columns(BINARY_COLUMNS, mass_1, mass_2, z)
         return masses.log_density({**scope, **columns})
 
     _, log_m1, log_m2, areas = MassNodes.over(log_rate, limits, *TOTAL_NODES)

@@ -83,7 +83,7 @@ def read_table(
             places = {name: place for place, name in enumerate(names)}
             return replace(table_of(path, split_rows(lines, separator), places, names), named=False)
     bare = f", or just those {len(names)} columns with no header" if header_optional else ""
-    listed = f"such as {', '.join(names[:at_least])}" if at_least else ", ".join(names)
+    listed = ", ".join(names[:at_least]) + " or the like" * bool(at_least)
     own = _likeliest_header(heads)
     found = f"; it has {', '.join(own)[:200]}" if _filled(own) > 1 else ""
     raise HeaderError(f"{path}: expected a header with the columns {listed}{bare}{found}")

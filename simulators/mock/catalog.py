@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from bhpop.populations.core.formula import Draws
 from bhpop.populations.core.marginals import log_total_rate
 from bhpop.populations.model import Model
 from bhpop.populations.validation import check_model
-from bhpop.runtime.compute import threaded
+from bhpop.runtime.compute import threaded, warming_up
 from bhpop.runtime.errors import InputError, require_count, require_positive
 from bhpop.simulators.detector.plans import Run, plan_origin
 from bhpop.simulators.detector.sensitivity import THRESHOLD
@@ -76,7 +77,7 @@ class MockCatalog:
 
 def draw_catalog(
     model: Model,
-    values: Mapping[str, float] | None,
+    values: Mapping[str, Any] | None,
     plan: Sequence[Run],
     rng: np.random.Generator,
     n_events: int | None = None,
@@ -91,8 +92,14 @@ def draw_catalog(
     if any(len(column) != 1 for column in draws.values()):
         raise InputError("one catalog takes one value for each parameter")
     check_model(model, draws)
-    log_total = log_total_rate(model.population.resolved(draws), draws)[0]
-    surveys = [draw_mergers(model, draws, SURVEY_SIZE, run.detector, rng, stages) for run in plan]
+
+    @cache
+    def total() -> float:
+        return log_total_rate(model.population.resolved(draws), draws)[0]
+
+    with warming_up(total):
+        surveys = [draw_mergers(model, draws, SURVEY_SIZE, r.detector, rng, stages) for r in plan]
+    log_total = total()
     volumes = np.exp([survey.log_yearly[0] - log_total for survey in surveys])
     volumes *= [run.years for run in plan]
     if rate is None:

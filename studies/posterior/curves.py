@@ -119,7 +119,7 @@ class PosteriorCurves:
             raise ModelError(
                 f"{self.model.name} has no spin model: spins are uniform and isotropic"
             )
-        if spin not in (None, *known):
+        if spin and spin not in known:
             raise unknown("spin", spin, known)
         return Band(*spin_marginal(self.population, self._values, spin or known[0], redshift))
 

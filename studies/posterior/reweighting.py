@@ -25,7 +25,7 @@ def reweighted_events(
         select_draws(posterior.draws, rng.choice(len(posterior), POPULATION_DRAWS))
     )
     weights = likelihood.full.resolved(values).normalised_weights(values)
-    shares = sum(some.sum(axis=0, dtype=float) for some in weights)
+    shares = np.asarray(sum(some.sum(axis=0, dtype=float) for some in weights))
     names = ("mass_1", "mass_2", "redshift", *likelihood.model.population.spin_columns)
     events = {}
     for event, own_rows in zip(likelihood.events, points.rows, strict=False):

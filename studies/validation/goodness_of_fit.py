@@ -1,6 +1,7 @@
 """Whether the simulator's draws follow the density that the likelihood uses."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
@@ -22,7 +23,7 @@ POINTS_PER_DRAW = 4
 
 def draws_against_density(
     model: Model,
-    values: Mapping[str, float],
+    values: Mapping[str, Any],
     count: int,
     rng: np.random.Generator,
     stages: Stages = STAGES,
@@ -56,7 +57,7 @@ def draws_against_density(
 
 
 def _quadrature(
-    model: Model, values: Mapping[str, float], count: int
+    model: Model, values: Mapping[str, Any], count: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Even points in (z, m1, gap), spread along each axis roughly as the mergers are."""
     limits, grid = model.limits, np.linspace(0, 1, 257)

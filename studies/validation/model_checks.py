@@ -76,7 +76,7 @@ def finite_gradients(trial: Trial) -> str:
         return [
             (n, row)
             for n, c in flat.items()
-            for row in np.flatnonzero(~np.isfinite(c) & np.isfinite(totals))
+            for row in np.flatnonzero(~np.isfinite(c) & np.isfinite(totals)).tolist()
         ]
 
     if found := faults(population.component):
