@@ -168,7 +168,8 @@ def _quantities(
 def _binned(name: str, samples: np.ndarray, injections: np.ndarray) -> _Axis:
     """The end bins are open."""
     forth, back = (np.log, np.exp) if name in _LOGARITHMIC else (np.positive, np.positive)
-    low, high = forth(np.quantile(samples[::7], [0.0005, 0.9995]))
+    ends = np.quantile(samples[::7], [0.0005, 0.9995])
+    low, high = forth(ends)
     step = max(high - low, 1e-9) / (FINE_BINS - 2)
     bins = [((forth(x) - low) / step + 1).clip(0, FINE_BINS - 1) for x in (samples, injections)]
     edges = back(low + step * np.arange(-1, FINE_BINS))

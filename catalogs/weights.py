@@ -14,7 +14,8 @@ def effective_size(weights: np.ndarray) -> float:
 
 def relative_weights(log_weights: np.ndarray) -> np.ndarray:
     """Weights whose largest is 1, unless all are zero."""
-    return np.asarray(np.exp(log_weights - max(log_weights.max(), -1e300)))
+    peak = float(log_weights.max(initial=-1e300))
+    return np.exp(log_weights - peak)
 
 
 def capped(weights: np.ndarray, count: int) -> np.ndarray:
@@ -27,7 +28,8 @@ def capped(weights: np.ndarray, count: int) -> np.ndarray:
 def weighted_quantiles(column: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """The values below which `shares` of the weight lie."""
     order = np.argsort(column)
-    return np.asarray(np.interp(shares * weights.sum(), np.cumsum(weights[order]), column[order]))
+    below, ordered = weights[order].cumsum(), column[order]
+    return np.interp(shares, below / below[-1], ordered)
 
 
 def quantile_error(column: np.ndarray, weights: np.ndarray) -> float:

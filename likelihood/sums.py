@@ -61,7 +61,8 @@ def sums_of_draws(density: Staged, tiles: list[Tile], layout: Layout, draws: Dra
     def some(rows: slice) -> Sums:
         # Each wait hands Python's lock to another thread, so all batches start before the first.
         started = density.in_batches(start, select_draws(draws, rows))
-        blocks = np.block([[[np.asarray(p)[:length] for p in parts]] for length, parts in started])
+        batches = [[[np.asarray(p)[:length] for p in parts]] for length, parts in started]
+        blocks = np.block(batches)
         return gather(blocks.swapaxes(0, 1), layout)
 
     most = BATCH_DRAWS * np.clip(WAITING_BLOCKS // len(layout.owner), 1, 8)

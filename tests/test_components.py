@@ -244,7 +244,7 @@ def test_a_vector_under_a_hierarchical_prior_is_fitted_and_saved(mock, tmp_path)
     ("make", "message"),
     [
         (lambda: prior_of(x="Normal(y, 1)", y="Normal(x, 1)").prior_map, "form a loop"),
-        (lambda: prior_of(x="Normal(y, 1)"), "'y' is neither a parameter"),
+        (lambda: prior_of(x="Normal(y, 1)"), "unknown parameter 'y'"),
         (lambda: prior_of(x="Uniform(5, y)", y="Uniform(0, 9)").prior_map, "not a distribution"),
         (lambda: prior_of(x="Beta(y, 1)", y="Uniform(1, 2)").prior_map, "needs an icdf"),
         (lambda: TWO.complete({"fractions": [0.5, 0.6]}), "add up to 1"),

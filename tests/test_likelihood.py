@@ -140,7 +140,7 @@ def test_the_traced_likelihood_works_under_jit_grad_and_vmap(mock):
     assert details.expected_count == pytest.approx(
         30 * np.exp(expected.log_detections[1]) / 1.2**2, rel=1e-4
     )
-    with pytest.raises(bhpop.BhpopError, match="give alpha_1"):
+    with pytest.raises(bhpop.BhpopError, match="give a value for alpha_1"):
         function({"kappa": 2.0})
 
 

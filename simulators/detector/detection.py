@@ -39,6 +39,7 @@ def detect(
         cell = (odds[waiting] < (for_cell * odds[waiting, -1])[:, None]).sum(axis=1)
         noise = -ndtri(tails[cell + 1] + for_noise * (tails[cell] - tails[cell + 1]))
         log_factor[waiting] = amplitude.with_share_above(for_factor * loud_enough[waiting, cell])
-        snr[waiting] = np.exp(log_factor[waiting] + log_optimal_snr[waiting]) + noise
+        log_snr = log_factor[waiting] + log_optimal_snr[waiting]
+        snr[waiting] = np.exp(log_snr) + noise
         waiting = waiting[snr[waiting] <= threshold]
     return Signals(log_factor, snr)

@@ -66,7 +66,8 @@ class ProjectionFactor:
 
     def with_share_above(self, share: Array) -> np.ndarray:
         """The inverse of `share_above`."""
-        return np.asarray(np.interp(share, self._survival[::-1], EDGES[::-1]))
+        rising, edges = self._survival[::-1], EDGES[::-1]
+        return np.asarray(np.interp(share, rising, edges))
 
     @cached_property
     def _scores(self) -> tuple[np.ndarray, np.ndarray]:

@@ -31,8 +31,10 @@ def rates_on_grids(model: Model, posterior: Posterior) -> tuple[Posterior, dict[
     local = marginals(model.population, values, 0.0)
     redshifts = np.linspace(0, limits.max_redshift, REDSHIFTS)
     logs = _log_rates(model.population, values, np.append(redshifts, rate_redshift(limits)), local)
-    growth: np.ndarray = np.exp(logs - logs[:, :1])
-    rate = posterior["rate"] / growth[repeats, -1]
+    logs -= logs[:, :1]
+    growth = np.exp(logs)
+    quoted = growth[repeats, -1]
+    rate = posterior["rate"] / quoted
     masses = np.geomspace(limits.min_mass, limits.max_mass, MASSES)
     ratios = np.linspace(0, 1, RATIOS)
     shapes = {
@@ -50,7 +52,8 @@ def rates_on_grids(model: Model, posterior: Posterior) -> tuple[Posterior, dict[
 
 def _cell_edges(positions: np.ndarray) -> np.ndarray:
     """Means over these cells integrate exactly by the trapezoid rule, sharp edges and all."""
-    return np.concatenate([positions[:1], (positions[1:] + positions[:-1]) / 2, positions[-1:]])
+    padded = np.pad(positions, 1, "edge")
+    return np.convolve(padded, [0.5, 0.5], "valid")
 
 
 def _mass_density(local: Marginals, masses: np.ndarray) -> np.ndarray:

@@ -42,7 +42,8 @@ def memberships(likelihood: Likelihood, posterior: Posterior) -> dict[str, dict[
     each = [
         replace(full, population=channel)(values) for channel in full.population.channels.values()
     ]
-    terms = [e.event_log_likelihood + e.log_detections.clip(EMPTY)[:, None] for e in each]
+    totals = [e.log_detections.clip(EMPTY)[:, None] for e in each]
+    terms = [e.event_log_likelihood + total for e, total in zip(each, totals, strict=True)]
     chances = softmax(terms, axis=0).mean(axis=1).round(4).tolist() if each else []
     return {
         name: dict(zip(likelihood.events.names, row, strict=True))

@@ -31,7 +31,8 @@ def draws_against_density(
     """The p-value of a χ² test in (m1, m2, z), with cells laid out from the density alone."""
     places, weights = _quadrature(model, values, max(POINTS_PER_DRAW * count, 2**19))
     drawn = draw_mergers(model, values, count, None, rng, stages)
-    points = np.array([drawn.redshift[0], drawn.mass_1[0], np.log(drawn.mass_1 / drawn.mass_2)[0]])
+    gap = np.log(drawn.mass_1 / drawn.mass_2)
+    points = np.vstack([drawn.redshift, drawn.mass_1, gap])
     cells = [(np.flatnonzero(weights > 0), np.arange(count))]
     for axis, shares in enumerate(SPLITS):
         finer = []
