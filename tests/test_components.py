@@ -155,6 +155,7 @@ def test_weights_are_branching_fractions_whatever_the_scale_and_whatever_multipl
     assert shares == pytest.approx({"old.low": 0.63, "old.high": 0.07, "young": 0.3}, rel=2e-3)
 
 
+@pytest.mark.validate
 def test_masses_may_depend_on_spin():
     """A cut at a mass that grows with chi_eff removes, at each mass, the spins below a bound."""
     cut = bhpop.density(

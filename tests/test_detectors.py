@@ -57,6 +57,7 @@ def test_detection_matches_drawing_everything_and_cutting(optimal):
     assert stats.ks_2samp(signals.log_factor, log_factor[kept]).pvalue > 1e-3
 
 
+@pytest.mark.validate
 def test_detected_draws_are_the_detectable_part_of_all_draws():
     model, values = bhpop.model("evolving-progenitor"), {"m_tr_dot": 20}
     everything = draw_mergers(model, values, 2_000_000, None, 0)
@@ -72,6 +73,7 @@ def test_detected_draws_are_the_detectable_part_of_all_draws():
         assert gap < 1.95 * np.sqrt(1 / effective + 1 / 50_000)
 
 
+@pytest.mark.validate
 def test_single_event_posteriors_are_calibrated():
     model, rng, count = (
         bhpop.model("power-law-peak", max_redshift=1.9),
@@ -153,6 +155,7 @@ def test_more_sensitive_detectors_get_a_higher_redshift_limit():
     assert 1.9 == limits[0] < limits[1] < limits[2]
 
 
+@pytest.mark.validate
 def test_mock_posteriors_are_as_wide_as_the_real_ones(real, reference):
     events, fitted = real("progenitor")[0], reference["progenitor"]["parameters"]
     values = {name: fitted[name]["median"] for name in bhpop.model("progenitor").parameters}

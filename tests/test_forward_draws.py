@@ -74,7 +74,12 @@ def renormalised(values):
 
 
 @pytest.mark.parametrize(
-    ("fault", "count"), [("vertex", 50_000), ("renormalised", 1_000_000), ("sign", 50_000)]
+    ("fault", "count"),
+    [
+        ("vertex", 50_000),
+        ("sign", 50_000),
+        pytest.param("renormalised", 1_000_000, marks=pytest.mark.validate),
+    ],
 )
 def test_a_wrong_simulator_fails(fault, count):
     values = {"m_tr_dot": 40}

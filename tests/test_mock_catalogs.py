@@ -95,6 +95,7 @@ def test_each_catalog_of_a_batch_follows_its_own_values():
     assert stats.ks_2samp(batch.mergers.mass_1[::-1], alone.mass_1, axis=1).pvalue.min() < 1e-9
 
 
+@pytest.mark.validate
 def test_memory_does_not_grow_with_the_number_of_catalogs():
     def peak(catalogs):
         tracemalloc.start()
@@ -157,6 +158,7 @@ def test_a_thousand_events_from_an_evolving_population_are_recovered(name, value
         assert noise["median_variance"] < 0.5
 
 
+@pytest.mark.validate
 def test_an_event_measured_far_beyond_the_limits_gets_enough_samples():
     rng, model = np.random.default_rng(0), bhpop.model("broken-power-law")
     mock = draw_catalog(model, {"m_max": 100}, make_plan("o3"), rng, 3)

@@ -24,10 +24,10 @@ def trial(name, spin):
 
 
 def case(name, spin, check):
-    """Compiling a simulator takes seconds, so models that are much like another wait."""
+    """Compiling a simulator or a gradient takes seconds, so models that are like another wait."""
     title = Path(name).name
-    waits = title.startswith(("evolving", "binned", "linear", "remnant")) or spin
-    marks = [pytest.mark.validate] if waits and check == "forward_draws" else []
+    waits = title not in ("progenitor", "power-law-peak", "two_channels.py")
+    marks = [pytest.mark.validate] * (waits and check in ("forward_draws", "finite_gradients"))
     return pytest.param(name, spin, check, marks=marks, id=f"{title}-{spin}-{check}")
 
 
@@ -111,6 +111,7 @@ def test_verify_runs_every_check_and_names_the_component_that_fails():
     assert "the gradient of rising in kappa" in lines[2]
 
 
+@pytest.mark.validate
 def test_a_table_of_the_built_in_map_gives_the_built_in_model(tmp_path):
     x = np.linspace(1, 70, 1400)
     rows = np.column_stack([x, np.maximum(x - np.maximum(x - 34, 0) ** 2 / 14, 0)])
@@ -121,6 +122,7 @@ def test_a_table_of_the_built_in_map_gives_the_built_in_model(tmp_path):
     assert model.log_rate({}, masses, 6.0, 0.3) == pytest.approx(expected, abs=0.01)
 
 
+@pytest.mark.validate
 def test_a_map_that_calls_a_table_leaves_no_remnant_beyond_it(tmp_path):
     (tmp_path / "track.txt").write_text("8 7\n30 29\n50 40\n60 28")
     table, masses = bhpop.RemnantTable(tmp_path / "track.txt"), np.geomspace(7, 95, 30)

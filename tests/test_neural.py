@@ -174,6 +174,7 @@ def test_poor_weights_hand_over_to_the_exact_sampler(trained, small_model, mock,
     )
 
 
+@pytest.mark.validate
 def test_the_corrected_real_posterior_meets_the_reference(real, reference):
     fit = bhpop.infer(SHIPPED, *real(SHIPPED))
     print(fit.info["network"]["efficiency"], fit.info["network"]["agreement"])
@@ -230,6 +231,7 @@ def test_a_short_training_leaves_a_log_empty(small_model, capsys):
     assert not capsys.readouterr().err
 
 
+@pytest.mark.validate
 def test_training_stops_on_time_or_on_a_plateau(small_model, monkeypatch):
     assert bhpop.train(small_model, **SMALL, minutes=1e-3).info["training"]["stopped_by"] == "time"
     monkeypatch.setattr(training, "LEARNING_RATE", 0.0)
@@ -240,6 +242,7 @@ def test_training_stops_on_time_or_on_a_plateau(small_model, monkeypatch):
     )
 
 
+@pytest.mark.validate
 def test_a_crosscheck_passes_a_right_likelihood_and_fails_a_wrong_one(trained, tmp_path):
     options = {"catalogs": 6, "n_events": 30}
     right = bhpop.crosscheck(

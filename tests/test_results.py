@@ -104,8 +104,8 @@ def test_a_saved_fit_comes_back_and_opens_in_arviz(fit, tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["remnant_table.py"]
-    + [pytest.param(name, marks=pytest.mark.validate) for name in ("density.py", "remnant_map.py")],
+    ["density.py"]
+    + [pytest.param(f"remnant_{n}.py", marks=pytest.mark.validate) for n in ("table", "map")],
 )
 def test_an_own_model_is_simulated_fitted_and_never_run_from_a_saved_file(name, tmp_path):
     mock = bhpop.simulate(EXAMPLES / name, n_events=40)

@@ -81,6 +81,7 @@ def test_a_killed_worker_or_command_changes_no_result(tmp_path):
     assert local == remote and "failure" not in local
 
 
+@pytest.mark.validate
 def test_ctrl_c_is_clean_and_keeps_finished_catalogs(tmp_path):
     command = [sys.executable, "-m", "bhpop", *STUDY.replace("16", "500").split(), "--out", "out"]
     with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:

@@ -91,6 +91,7 @@ def test_a_wrong_cheap_likelihood_cannot_bias_the_answer(two_slopes, mock, grid,
     assert fit.info["log_evidence"] == pytest.approx(grid[1], abs=0.05)
 
 
+@pytest.mark.validate
 def test_a_tail_that_rests_on_an_events_last_samples_is_not_cut_off():
     mock = bhpop.simulate("truncated", n_events=8, n_samples=20_000, n_injections=20_000)
     lighter = (event.samples.source_frame(mock.model.cosmology).mass_2 for event in mock.events)
@@ -203,8 +204,8 @@ def check_against_reference(names, real, reference, seed):
     assert not misses
 
 
-def test_the_progenitor_fits_match_the_reference(real, reference):
-    check_against_reference(["progenitor", "evolving-progenitor"], real, reference, 0)
+def test_the_progenitor_fit_matches_the_reference(real, reference):
+    check_against_reference(["progenitor"], real, reference, 0)
 
 
 @pytest.mark.validate
