@@ -18,7 +18,8 @@ from gwpopulation.models.mass import (
     power_law_primary_mass_ratio,
 )
 from gwpopulation.models.redshift import PowerLawRedshift
-from gwpopulation.models.spin import gaussian_chi_eff
+from gwpopulation.models.spin import gaussian_chi_eff, iid_spin_orientation_gaussian_isotropic
+from gwpopulation.utils import truncnorm
 from gwpopulation.vt import ResamplingVT
 from real_tables import read_real_data
 from timing import median_seconds, serve
@@ -47,6 +48,11 @@ def read_exported_data(path):
     return events, {n[11:]: v for n, v in columns.items() if n.startswith("injections/")}
 
 
+def gaussian_magnitudes(dataset, mu_chi, sigma_chi):
+    first, second = (truncnorm(dataset[a], mu_chi, sigma_chi, 1, 0) for a in ("a_1", "a_2"))
+    return first * second
+
+
 def population(request):
     from bilby.hyper.model import Model
 
@@ -56,7 +62,11 @@ def population(request):
         power_law_primary_mass_ratio if request.get("model") == "power-law" else mass,
         PowerLawRedshift(z_max=1.9, cosmo_model="Planck15_LAL"),
     ]
-    return Model(parts + [gaussian_chi_eff] * request.get("spins", False), cache=False)
+    if request.get("spins") == "components":
+        parts += [gaussian_magnitudes, iid_spin_orientation_gaussian_isotropic]
+    elif request.get("spins"):
+        parts += [gaussian_chi_eff]
+    return Model(parts, cache=False)
 
 
 def build_likelihood(request, double):

@@ -42,7 +42,10 @@ def read_real_event(path, spins):
     mass_1, ratio = rows["mass_1"] / (1 + z), rows["mass_2"].astype(float) / rows["mass_1"]
     prior = distance**2 * np.interp(z, grid, np.gradient(distances, grid)) * (1 + z) ** 2 * mass_1
     columns = {"mass_1": mass_1, "mass_ratio": ratio, "redshift": z, "prior": prior / prior.mean()}
-    if spins:
+    if spins == "components":
+        columns |= {f"a_{n}": rows[f"a_{n}"].astype(float) for n in (1, 2)}
+        columns |= {f"cos_tilt_{n}": rows[f"cos_tilt_{n}"].astype(float) for n in (1, 2)}
+    elif spins:
         columns["chi_eff"] = rows["chi_eff"].astype(float)
     return pd.DataFrame(columns)
 
@@ -55,7 +58,10 @@ def read_real_data(event_folders, injection_file, spins=False):
     found["prior"] *= (2 * 0.998) ** 2
     names = ["mass_1", "mass_ratio", "redshift", "prior", "total_generated", "analysis_time"]
     injections = {name: found[name] for name in names}
-    if spins:
+    if spins == "components":
+        injections |= {name: found[name] for name in ("a_1", "a_2", "cos_tilt_1", "cos_tilt_2")}
+        injections["prior"] /= (2 * 0.998) ** 2
+    elif spins:
         q = found["mass_ratio"]
         aligned = found["a_1"] * found["cos_tilt_1"] + q * found["a_2"] * found["cos_tilt_2"]
         injections["chi_eff"] = aligned / (1 + q)

@@ -14,10 +14,21 @@ import bhpop
 ROOT = HERE.parent
 OUT = ROOT / "runs/bench"
 BUILT_IN = [table.header[0] for table in bhpop.models()[:-1]]
-MODELS = BUILT_IN + [str(path) for path in sorted((ROOT / "examples").glob("*.py"))]
+# The 153 events are a stand-in.
+LARGE_FITS = [
+    ("broken-power-law-two-peaks", 153),
+    ("power-law-spline", 69),
+    ("b-spline", 69),
+    ("power-law-peak", 69, "--spin", "q-chi-eff"),
+    ("power-law-peak", "59, with spins", "--spin", "gaussian-components", "--max-variance", "1"),
+]
+MODELS = [name for name in BUILT_IN if name not in [fit[0] for fit in LARGE_FITS[:3]]]
+MODELS += [str(path) for path in sorted((ROOT / "examples").glob("*.py"))]
 REAL = {
     69: (["gwtc3/o1o2", "gwtc3/o3"], "gwtc3/injections_o1o2o3.h5"),
     59: (["gwtc3/o3"], "gwtc3/injections_o3.h5"),
+    153: (["gwtc3/o1o2", "gwtc3/o3", "gwtc4/o4a"], "gwtc4/injections.h5"),
+    "59, with spins": (["gwtc3/o3_with_spins"], "gwtc3/injections_o3.h5"),
     44: (["gwtc2/events"], "gwtc2/injections.h5"),
 }
 # The other built-in models are Fishbach et al.'s, of GWTC-2.
@@ -86,7 +97,11 @@ def fits(options):
         runs = cold_and_warm(
             "fit", "--model", model, *files(real(options, size)), *into("fit", *flags)
         )
-        if size == 69:
+        if (
+            size == 69
+            and model in ("power-law-peak", HERE / "power_law.py")
+            and "--spin" not in flags
+        ):
             require_agreement(quantile_gap(OUT / "fit", peer), QUANTILE_LIMIT)
         row(code(model, *flags), size, *times(*runs), peer.seconds / runs[0].seconds)
 
@@ -99,6 +114,8 @@ def fits(options):
         our_fit(model, size, peer)
         if model in OWN_CATALOGS:
             our_fit(model, size, peer, "--no-report")
+    for model, size, *flags in LARGE_FITS:
+        our_fit(model, size, peer, *flags, "--no-report")
 
 
 def calls(options):

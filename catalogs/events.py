@@ -66,7 +66,7 @@ class Event:
 
 
 def _digest(samples: Samples) -> str:
-    return f"{samples.digest()} {samples.log_prior.mean():.3f}"
+    return f"{samples.digest()} {samples.log_prior.mean(dtype=float):.3f}"
 
 
 def _may_be_one(first: Event, second: Event) -> bool:

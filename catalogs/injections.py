@@ -11,7 +11,7 @@ from bhpop.catalogs.event_lists import MAX_FAR, RUNS
 from bhpop.catalogs.events import Catalog
 from bhpop.catalogs.runs import Runs, mismatch, mismatch_with_time, released_runs
 from bhpop.catalogs.samples import Samples
-from bhpop.populations.core.binaries import COMPONENT_SPINS, Limits
+from bhpop.populations.core.binaries import COMPONENT_SPINS, EFFECTIVE_SPINS, Limits
 from bhpop.populations.redshift.cosmology import Cosmology
 from bhpop.runtime.errors import InputError
 
@@ -115,7 +115,7 @@ class Injections:
 
     def digest(self) -> str:
         """Equal for the same rows and totals, whatever their file."""
-        totals = f"{self.log_exposure:.6f} {self.samples.log_prior.mean():.3f}"
+        totals = f"{self.log_exposure:.6f} {self.samples.log_prior.mean(dtype=float):.3f}"
         return hashlib.sha256(f"{self.samples.digest()} {totals}".encode()).hexdigest()
 
 
@@ -135,7 +135,8 @@ def combined(sets: Sequence[Injections]) -> Injections:
         sum(getattr(part, n) for part in sets) for n in ("total_generated", "analysis_time")
     )
     full = all(part.samples.spins.keys() >= set(COMPONENT_SPINS) for part in sets)
-    names = COMPONENT_SPINS if full else ("chi_eff",) if all(p.samples.spins for p in sets) else ()
+    shared = [name for name in EFFECTIVE_SPINS if all(p.samples.has_spin(name) for p in sets)]
+    names = COMPONENT_SPINS if full else shared
     parts = [
         replace(
             part.samples,

@@ -12,11 +12,12 @@ from bhpop.populations.core.binaries import (
     SPIN_RANGES,
     binary_columns,
     effective_spin,
+    precessing_spin,
 )
 from bhpop.populations.core.numerics import midpoints
 from bhpop.populations.model import Model
 from bhpop.populations.redshift.cosmology import Cosmology
-from bhpop.populations.spin.isotropic import log_isotropic_chi_eff
+from bhpop.populations.spin.isotropic import log_isotropic_chi_eff, log_isotropic_chi_eff_chi_p
 from bhpop.runtime.errors import InputError
 
 COLUMNS = ("mass_1_detector", "mass_2_detector", "luminosity_distance", "log_prior")
@@ -97,7 +98,7 @@ class Samples:
         """Each repeated row once, weighted by its copies. Averages over the rows do not change."""
         places = [self.mass_1_detector, self.mass_2_detector, self.luminosity_distance]
         # Sorting one column is far quicker than sorting rows, and nearly always settles it.
-        if np.diff(np.sort(places[0] * places[1] + places[2])).all():
+        if np.diff(np.sort(places[0].astype(float) * places[1] + places[2])).all():
             return self
         rows = np.column_stack([*places, *self.spins.values()])
         _, first, groups = np.unique(rows, axis=0, return_index=True, return_inverse=True)
@@ -141,7 +142,7 @@ class Samples:
 
     def source_frame(self, cosmology: Cosmology) -> SourceFrame:
         """The same binaries and density, in the source's frame."""
-        z = cosmology.redshift(self.luminosity_distance)
+        z = cosmology.redshift(np.asarray(self.luminosity_distance, float))
         log_prior = self.log_prior + cosmology.log_frame_jacobian(z)
         return SourceFrame(
             self.mass_1_detector / (1 + z), self.mass_2_detector / (1 + z), z, log_prior
@@ -172,8 +173,9 @@ class Samples:
     def spin_columns(self, names: Sequence[str], owner: str) -> dict[str, np.ndarray]:
         """Those spins, as given or derived. Errors name `owner`."""
         spins = dict(self.spins)
-        if "chi_eff" in names and "chi_eff" not in spins and spins.keys() >= set(COMPONENT_SPINS):
-            spins["chi_eff"] = effective_spin(self.mass_ratio, spins)
+        for name, derive in (("chi_eff", effective_spin), ("chi_p", precessing_spin)):
+            if name in names and name not in spins and self.has_spin(name):
+                spins[name] = derive(self.mass_ratio, spins)
         for name in names:
             if name not in spins:
                 raise InputError(f"{owner}: has no {name} column, which the spin model needs")
@@ -181,6 +183,9 @@ class Samples:
 
     def log_isotropic_spins(self, spins: Mapping[str, np.ndarray]) -> np.ndarray | float:
         """The spin factor of the draw density, over the coordinates in `spins`."""
+        if "chi_p" in spins:
+            effective = spins["chi_eff"], spins["chi_p"]
+            return log_isotropic_chi_eff_chi_p(*effective, self.mass_ratio, self.max_spin)
         if "chi_eff" in spins:
             return log_isotropic_chi_eff(spins["chi_eff"], self.mass_ratio, self.max_spin)
         return -2 * float(np.log(2 * self.max_spin)) if spins else 0.0
@@ -201,16 +206,21 @@ class Samples:
                 require_rows(column > 0, owner, f"{name} is not positive")
         if self.weights is not None:
             require_rows(self.weights > 0, owner, "the weight is not positive")
-        require_rows(self.mass_ratio <= 1, owner, "the second mass is the heavier")
+        require_rows(
+            self.mass_2_detector <= self.mass_1_detector, owner, "the second mass is the heavier"
+        )
 
     def digest(self) -> str:
         """Equal for the same samples, whatever their file.
 
         Distances may come from redshifts, with last digits that differ between machines.
         """
-        masses = np.stack([self.mass_1_detector, self.mass_2_detector]).astype("<f4")
-        distance = f"{np.log(self.luminosity_distance).mean(dtype=float):.3f}"
-        return hashlib.sha256(masses.tobytes() + distance.encode()).hexdigest()
+        hashed = hashlib.sha256()
+        for masses in (self.mass_1_detector, self.mass_2_detector):
+            hashed.update(np.ascontiguousarray(masses, "<f4").data)
+        total = sum(np.log(chunk.luminosity_distance, dtype=float).sum() for chunk in self.chunks())
+        hashed.update(f"{total / len(self):.3f}".encode())
+        return hashed.hexdigest()
 
 
 def require_rows(good: np.ndarray, owner: str, fault: str) -> None:

@@ -50,11 +50,11 @@ def _write_samples(group: h5py.Group, samples: Samples) -> None:
 def _read_samples(group: h5py.Group, limit: int, path: Path) -> Samples:
     def column(name: str) -> np.ndarray:
         require_size(group[name], limit, path)
-        return np.asarray(group[name][()], float)
+        return np.asarray(group[name][()], np.float32)
 
     mass_1, mass_2, distance, log_prior = map(column, COLUMNS)
     spins = {name: column(name) for name in SPIN_RANGES if name in group}
-    weights = column("weights") if "weights" in group else None
+    weights = column("weights").astype(float) if "weights" in group else None
     max_spin = float(group.attrs["max_spin"])
     return Samples(mass_1, mass_2, distance, log_prior, spins, max_spin, weights)
 

@@ -13,7 +13,7 @@ from bhpop.likelihood.proposals.warped import Distribution
 from bhpop.likelihood.target import Target
 from bhpop.populations.model import Model
 from bhpop.runtime.compute import serial_blas
-from bhpop.runtime.errors import FitError, InputError, MonteCarloError, unknown
+from bhpop.runtime.errors import ConvergenceError, FitError, InputError, MonteCarloError, unknown
 from bhpop.runtime.user_code import module_names
 
 VARIANCE_LIMIT, NOISY_SHARE_LIMIT = 1.0, 0.05
@@ -88,7 +88,7 @@ def sample_posterior(
     effective_draws: int,
     rng: np.random.Generator,
     *,
-    sampler: str = "importance",
+    sampler: str = "auto",
     start: Distribution | None = None,
     max_variance: float = np.inf,
     noise_allowed: bool = False,
@@ -108,26 +108,30 @@ def sample_posterior(
     with serial_blas():
         draws: PosteriorDraws = sample(Request(target, effective_draws, max_variance, start, rng))
     if not draws.ess >= effective_draws:
-        raise FitError(
+        raise ConvergenceError(
             f"the fit did not converge: {draws.ess:.0f} effective draws of the {effective_draws} "
             "wanted; narrow the priors, fix some parameters, or use more samples and injections"
         )
     if not np.isfinite(draws.evaluation.cut(max_variance)[draws.rows]).all():
         raise FitError(f"the sampler {sampler} returned draws at which the likelihood is zero")
     if draws.too_noisy and not noise_allowed:
-        raise _blame(draws, target)
+        raise blame(draws, target)
     return draws
 
 
-def _blame(draws: PosteriorDraws, target: Target) -> MonteCarloError:
+def blame(draws: PosteriorDraws, target: Target, shift: float | None = None) -> MonteCarloError:
+    """The error for draws that are `too_noisy`. `shift` is how far the cut would move them."""
     evaluation, noisy = draws.evaluation, draws.rows[draws.noisy]
     from_injections = len(target.places) ** 2 / evaluation.effective_injections
     share = np.mean(from_injections[noisy] / evaluation.variance[noisy])
     samples = np.median(evaluation.effective_samples[noisy], axis=0)
-    return MonteCarloError(
+    worst = ", ".join(f"{target.places[i]} ({samples[i]:.0f})" for i in np.argsort(samples)[:3])
+    cost = "" if shift is None else f", which moves a quantile by {shift:.2f} of its 90% width"
+    error = MonteCarloError(
         f"the fit is dominated by Monte Carlo error: {draws.noisy.mean():.0%} of the posterior has "
-        f"a variance of ln L above {VARIANCE_LIMIT:g} ({share:.0%} of it from the injections; "
-        f"{target.places[samples.argmin()]} has the fewest effective samples, "
-        f"{samples.min():.0f}); "
-        "use more posterior samples, more injections, or --max-variance 1 to cut that region"
+        f"a variance of ln L above {VARIANCE_LIMIT:g}. {share:.0%} of it is from the injections, "
+        f"and the fewest effective samples are in {worst}. Use more posterior samples, more "
+        f"injections, or --max-variance 1 to cut that region{cost}"
     )
+    error.latent = draws.latent[draws.rows]
+    return error

@@ -1,6 +1,6 @@
 """The hierarchical likelihood over one set of weighted samples: all of them, or a few."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
@@ -14,8 +14,8 @@ import numpy as np
 from bhpop.likelihood.sums import EMPTY, combine, sums_of_draws, sums_of_one_draw
 from bhpop.likelihood.tiles import BLOCK_WIDTH, Layout, Tile, pack, tile_points
 from bhpop.likelihood.weighted_samples import WeightedSamples
-from bhpop.populations.core.formula import Draws, Formula, draw_count, select_draws
-from bhpop.populations.core.numerics import Array
+from bhpop.populations.core.formula import Draws, draw_count, select_draws
+from bhpop.populations.core.numerics import Array, namespace
 from bhpop.populations.core.population import CHUNK_DRAWS, CHUNK_POINTS, Population, Values
 from bhpop.populations.model import Model
 from bhpop.populations.validation import explain_invalid
@@ -32,9 +32,22 @@ class Evaluation(NamedTuple):
     log_detections: np.ndarray  # ln(expected detections), in the model's own normalisation
     event_log_likelihood: np.ndarray  # (draws, events), each with its share of the selection term
 
+    @classmethod
+    def joined(cls, parts: Iterable[Evaluation]) -> Evaluation:
+        """The rows of each in turn."""
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
     def cut(self, max_variance: float) -> np.ndarray:
         """ln L, or −∞ where its variance is above `max_variance`."""
         return np.where(self.variance <= max_variance, self.log_likelihood, -np.inf)
+
+
+def variance_wall(variance: Array, limit: float, width: float) -> Array:
+    """What a surrogate takes from ln L beyond the cut: a slope that leads samplers back to it."""
+    if limit == np.inf:
+        return 0.0
+    xp = namespace(variance)
+    return xp.hypot(1, xp.log(xp.maximum(variance / limit, 1)) / width) - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,9 +103,8 @@ class Evaluator:
         """For JAX to transform: ln L less `offset`, its variance, and ln(expected detections)."""
         sums = sums_of_one_draw(self.population.staged(self.precision), *stack, values)
         value, variance = combine(sums)
-        if constraint := self.model.constraint:
-            allowed = Formula(constraint).call(self.population.scope({}, values))
-            value = jnp.where(allowed, value, -jnp.inf)
+        for rule in self.model.constraints:
+            value = jnp.where(rule.call(self.population.scope({}, values)), value, -jnp.inf)
         return value, variance, sums.log_total[-1] + float(self.samples.log_scale[-1])
 
     def resolved(self, draws: Draws) -> Evaluator:

@@ -1,7 +1,7 @@
 """The hierarchical likelihood of a catalog, with the rate marginalised under a 1/R prior."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -48,13 +48,20 @@ class Likelihood:
         injections.require_cover(events)
         events.require_samples()
         keep_compilations()
+        coverage = injections.coverage(model.cosmology)
+        model = model.ending_by(coverage.max_mass)
         self.model = model.with_default_redshift(injections.default_redshift(model.cosmology))
-        self.events, self.injections = events, injections
-        check_model(self.model, self.model.draw_prior(32), injections.coverage(model.cosmology))
+        self.events, self.injections, self.precision = events, injections, precision
+        check_model(self.model, self.model.draw_prior(32), coverage)
         self.beyond_limits = shares_beyond_limits(self.model, events, injections)
         require_no_holes(model, events, injections)
-        samples = WeightedSamples.of_catalog(self.model, events, injections, precision)
-        self.full = Evaluator(self.model, self.model.population, samples, precision)
+
+    @cached_property
+    def full(self) -> Evaluator:
+        """The sums over all samples and injections, which a fit of large data never needs."""
+        model, precision = self.model, self.precision
+        samples = WeightedSamples.of_catalog(model, self.events, self.injections, precision)
+        return Evaluator(model, model.population, samples, precision)
 
     def evaluate(self, values: Mapping[str, Any]) -> Evaluation:
         """ln L with its variance and the effective sample sizes, one row for each draw."""

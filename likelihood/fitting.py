@@ -1,21 +1,28 @@
 """A whole fit of one catalog: the engine's draws, with their rates and diagnostics."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bhpop.catalogs.posterior import Posterior
 from bhpop.catalogs.runs import runs_without_events
+from bhpop.catalogs.weights import REPORTED
 from bhpop.likelihood.compression.surrogate import CatalogTarget
-from bhpop.likelihood.engine import PosteriorDraws, sample_posterior
+from bhpop.likelihood.compression.thinning import catalog_target
+from bhpop.likelihood.engine import VARIANCE_LIMIT, PosteriorDraws, blame, sample_posterior
 from bhpop.likelihood.exact import Likelihood
 from bhpop.likelihood.proposals.warped import Distribution
 from bhpop.populations.core.marginals import log_reference_rate, log_total_rate
 from bhpop.runtime.compute import random_generator, warming_up
-from bhpop.runtime.errors import require_count, require_positive
+from bhpop.runtime.errors import FitError, require_count, require_positive
 
-UNCUT_DRAWS = 500
+# A stated cut is compared with one this much looser. With none, a sampler would chase noise.
+UNCUT_DRAWS, LOOSER_CUT = 500, 4
+# The LVK's cut is applied unasked only if it moves no quantile by this share of its 90% width.
+HARMLESS_SHIFT = 0.08
 
 
 @dataclass(frozen=True)
@@ -32,47 +39,69 @@ def fit_exactly(
     likelihood: Likelihood,
     effective_draws: int = 2000,
     seed: int | np.random.Generator = 0,
-    sampler: str = "importance",
+    sampler: str = "auto",
     max_variance: float | None = None,
     start: Distribution | None = None,
     noise_allowed: bool = False,
 ) -> ExactFit:
-    """The arguments are those of `sample_posterior`."""
+    """The arguments are those of `sample_posterior`, but for the default of `max_variance`.
+
+    That is the model's cut or, if it has none, the LVK's wherever that is needed and harmless.
+    """
     require_count("the number of effective draws", effective_draws, 100, 200_000)
-    if max_variance is not None:
+    if max_variance not in (None, np.inf):
         require_positive("the variance cut", max_variance)
-    rng, target = random_generator(seed), CatalogTarget(full := likelihood.full)
-    one, events = likelihood.model.draw_prior(1), likelihood.events
+    target = catalog_target(likelihood, rng := random_generator(seed))
+    full, one, events = target.full, likelihood.model.draw_prior(1), likelihood.events
+    limit = max_variance or likelihood.model.max_variance
+    sample = partial(sample_posterior, target, effective_draws, rng, sampler=sampler)
     with warming_up(
         lambda: full(one),
         lambda: log_total_rate(full.population, one),
         lambda: log_reference_rate(full.population, one),
     ):
-        draws = sample_posterior(
-            target,
-            effective_draws,
-            rng,
-            sampler=sampler,
-            start=start,
-            max_variance=max_variance or np.inf,
-            noise_allowed=noise_allowed,
-        )
+        allowed = noise_allowed or limit is None
+        draws = sample(start=start, max_variance=limit or np.inf, noise_allowed=allowed)
+    cut: dict[str, Any] = {} if limit in (None, np.inf) else {"limit": limit}
+    if limit is None and draws.too_noisy and not noise_allowed:
+        cut = _effect_of_cut(draws, VARIANCE_LIMIT) | {"automatic": True}
+        if not cut["largest_shift"] <= HARMLESS_SHIFT:
+            raise blame(draws, target, cut["largest_shift"])
+        draws = sample(start=draws.proposal, max_variance=VARIANCE_LIMIT)
+    elif cut and limit != likelihood.model.max_variance:
+        # Spikes of noise can defeat even a looser cut, and that is no fault of this fit.
+        with suppress(FitError):
+            looser = {"start": draws.proposal, "max_variance": LOOSER_CUT * cut["limit"]}
+            uncut = sample_posterior(
+                CatalogTarget(target.full), UNCUT_DRAWS, rng, noise_allowed=True, **looser
+            )
+            cut = _effect_of_cut(uncut, cut["limit"])
     likelihood.full = target.full
     diagnostics = {
         "sampler": sampler,
         **draws.diagnostics,
+        "terms_summed": int(target.full.samples.sizes.sum()),
         "monte_carlo": _monte_carlo_error(draws, events.names),
         "shares_beyond_limits": likelihood.beyond_limits,
         "runs_without_events": runs_without_events(likelihood.injections.runs, events),
     }
-    if max_variance is not None:
-        uncut = sample_posterior(CatalogTarget(target.full), UNCUT_DRAWS, rng, noise_allowed=True)
-        diagnostics["variance_cut"] = {
-            "limit": max_variance,
-            "removed_share": float(np.mean(uncut.evaluation.variance[uncut.rows] > max_variance)),
-            "without_cut": uncut.posterior.quantiles(),
-        }
+    diagnostics |= {"variance_cut": cut} if cut else {}
     return ExactFit(likelihood, draws, _with_rates(likelihood, draws, rng), diagnostics)
+
+
+def _effect_of_cut(uncut: PosteriorDraws, limit: float) -> dict[str, Any]:
+    """`largest_shift` is of any quantile, over its 90% width; 1 if the cut leaves nothing."""
+    posterior, kept = uncut.posterior, uncut.evaluation.variance[uncut.rows] <= limit
+    shifts = [1.0]
+    if kept.any():
+        pairs = ((np.quantile(c, REPORTED), c[kept]) for c in posterior.draws.values())
+        shifts = [np.abs(np.quantile(c, REPORTED) - old).max() / np.ptp(old) for old, c in pairs]
+    return {
+        "limit": limit,
+        "removed_share": float(1 - kept.mean()),
+        "largest_shift": float(max(shifts)),
+        "without_cut": posterior.quantiles(),
+    }
 
 
 def _monte_carlo_error(draws: PosteriorDraws, names: list[str]) -> dict[str, Any]:

@@ -98,8 +98,9 @@ class WeightedSamples:
 
     @classmethod
     def joined(cls, parts: Sequence[WeightedSamples]) -> WeightedSamples:
-        """Their sums in turn. Only stratified sums can be joined after compression."""
-        arrays = ("log_weight", "sizes", "log_scale", "drawn")
+        """Their sums in turn. All or none of them may have an `inclusion`."""
+        arrays = ["log_weight", "sizes", "log_scale", "drawn"]
+        arrays += ["inclusion"] * (parts[0].inclusion is not None)
         weights = None
         if any(part.draw_weight is not None for part in parts):
             even = [np.repeat(1 / part.drawn, part.sizes) for part in parts]
@@ -128,6 +129,16 @@ class WeightedSamples:
         by_row = ("log_weight", "draw_weight", "inclusion")
         changes = {n: getattr(self, n)[rows] for n in by_row if getattr(self, n) is not None}
         return replace(self, columns=select_draws(self.columns, rows), sizes=sizes, **changes)
+
+    def as_one_sum(self) -> WeightedSamples:
+        """The total of these sums, which are parts of one set of draws."""
+        shifts = (self.log_scale - self.log_scale[0]).astype(self.log_weight.dtype)
+        log_weight, sizes = (
+            self.log_weight + shifts.repeat(self.sizes),
+            self.sizes.sum(keepdims=True),
+        )
+        first = {name: getattr(self, name)[:1] for name in ("log_scale", "drawn", "places")}
+        return replace(self, log_weight=log_weight, sizes=sizes, **first)
 
     def ordered(self) -> WeightedSamples:
         """A single sum, along a space-filling curve."""

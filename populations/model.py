@@ -13,6 +13,7 @@ import numpyro.distributions as dist
 from bhpop.populations.core.binaries import (
     BINARY_COLUMNS,
     COMPONENT_SPINS,
+    EFFECTIVE_SPINS,
     SPIN_RANGES,
     Limits,
     binary_columns,
@@ -42,13 +43,15 @@ class Model:
             included; the next three are optional further factors.
         pairing: A further factor in the masses.
         rate: A factor in redshift.
-        spin: A normalised density over chi_eff, or over both magnitudes and tilt cosines. If no
-            component takes spins, they are uniform and isotropic.
+        spin: A normalised density over chi_eff, over it and chi_p, or over both magnitudes and
+            tilt cosines. If no component takes spins, they are uniform and isotropic.
         parameters: For each parameter a `Parameter`, or just its prior. Components' default
             priors serve for the rest.
         mass_range: Source-frame masses, in M☉, at which the population is cut off. Without it,
             the components themselves must end between 2 and 100.
         max_redshift: Where the population ends; by default the injections or detector decide.
+        follows_injections: Where the injections stop short of `mass_range`, it ends with them.
+        max_variance: By default, a fit removes the region where the variance of ln L is above this.
         normalised: Claims that the factors in mass integrate to 1 at each redshift.
         derived: Functions of the parameters, saved with a posterior.
         constraint: A function of the parameters that is false where the prior is zero.
@@ -70,6 +73,8 @@ class Model:
     growth: Callable[..., Array] | None = None
     description: str = ""
     origin: Mapping[str, str] = field(default_factory=dict)
+    follows_injections: bool = False
+    max_variance: float | None = None
 
     def __post_init__(self) -> None:
         given = {role: getattr(self, role) for role in ROLES}
@@ -95,8 +100,8 @@ class Model:
             raise InputError(f"the redshift limit must be from 0.01 to {MAX_REDSHIFT:g}")
 
     def _check_names(self, product: Component) -> None:
-        if product.takes(["chi_eff"]) and product.takes(COMPONENT_SPINS):
-            raise ModelError(f"{self.name}: use chi_eff or the component spins, not both")
+        if product.takes(EFFECTIVE_SPINS) and product.takes(COMPONENT_SPINS):
+            raise ModelError(f"{self.name}: use chi_eff and chi_p or the component spins, not both")
         for name in [*self.parameters, *self.derived]:
             if name in RESERVED or not name.isidentifier():
                 raise ModelError(f"{self.name}: {name!r} cannot be the name of a parameter")
@@ -108,8 +113,9 @@ class Model:
             for parent in set(parameter.parents) - self.parameters.keys():
                 cause = unknown("parameter", parent, self.parameters)
                 raise ModelError(f"{self.name}: the prior of {name} has an {cause}")
-        extras = [f for f in (self.constraint, self.growth, *self.derived.values()) if f]
-        for name in needed + [name for f in extras for name in Formula(f).inputs]:
+        extras = [f for f in (self.growth, *self.derived.values()) if f]
+        formulas = [*self.constraints, *map(Formula, extras)]
+        for name in needed + [name for formula in formulas for name in formula.inputs]:
             if name not in self.parameters and name != "limits":
                 raise ModelError(
                     f"{self.name}: the argument {name!r} is neither a parameter with a prior nor "
@@ -184,6 +190,13 @@ class Model:
         """A copy that ends at `max_redshift`, unless this model states its own limit."""
         return self if self.max_redshift is not None else replace(self, max_redshift=max_redshift)
 
+    def ending_by(self, heaviest: float) -> Model:
+        """A copy that ends near the `heaviest` injection, in M☉, if it `follows_injections`."""
+        end = min(float(f"{heaviest:.2g}"), self.limits.max_mass)
+        if not self.follows_injections:
+            return self
+        return replace(self, mass_range=(self.limits.min_mass, end), follows_injections=False)
+
     def complete(self, values: Mapping[str, Any] | None = None) -> dict[str, np.ndarray]:
         """`values` with one row for each draw, and fixed or typical values for the rest.
 
@@ -199,10 +212,9 @@ class Model:
         except (ValueError, TypeError) as error:
             raise InputError("parameter values must be numbers, or equally long lists") from error
         draws = {n: np.broadcast_to(c, (count, *c.shape[1:])).copy() for n, c in draws.items()}
-        if self.constraint and not self.allowed(draws).all():
-            raise InputError(
-                f"these values break {self.name}'s rule {Formula(self.constraint).name}"
-            )
+        for rule in self.constraints:
+            if not self.evaluate(rule, draws).all():
+                raise InputError(f"these values break {self.name}'s rule {rule.name}")
         return draws
 
     def _column(self, name: str, values: Mapping[str, Any]) -> np.ndarray:
@@ -236,15 +248,28 @@ class Model:
         stated = parameter.prior if parameter.fixed else parameter.typical
         return middle.tolist() if stated is None else stated
 
-    def allowed(self, draws: Draws) -> np.ndarray:
-        """Which draws meet the model's constraint."""
-        if self.constraint is None:
-            return np.ones(draw_count(draws), bool)
-        return self.evaluate(self.constraint, draws).astype(bool)
+    @cached_property
+    def constraints(self) -> list[Formula]:
+        """The model's own, and those of its parameters."""
+        rules = (self.constraint, *(p.constraint for p in self.parameters.values()))
+        return [Formula(rule) for rule in rules if rule]
 
-    def evaluate(self, function: Callable[..., Array], draws: Draws) -> np.ndarray:
+    def allowed(self, draws: Draws) -> np.ndarray:
+        """Which draws meet every constraint."""
+        verdicts = [self.evaluate(rule, draws) for rule in self.constraints]
+        return np.all([np.ones(draw_count(draws)), *verdicts], axis=0)
+
+    @cached_property
+    def log_allowed_share(self) -> float:
+        """ln of the share of the prior that the constraints leave. An evidence is over it."""
+        if not self.constraints:
+            return 0.0
+        latent = np.random.default_rng(0).standard_normal((100_000, self.prior_map.dimensions))
+        return float(np.log(self.allowed(self.prior_map.values(latent)).mean()))
+
+    def evaluate(self, function: Formula | Callable[..., Array], draws: Draws) -> np.ndarray:
         """A function of the parameters, for each draw."""
-        formula = Formula(function)
+        formula = function if isinstance(function, Formula) else Formula(function)
 
         def one(values: Draws) -> Array:
             return formula.call({**values, "limits": self.limits})

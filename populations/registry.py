@@ -15,7 +15,7 @@ from bhpop.populations.core.binaries import Limits
 from bhpop.populations.core.priors import POSITIVE, is_text
 from bhpop.populations.fingerprints import physics, same_physics
 from bhpop.populations.model import Model
-from bhpop.populations.spin.laws import SPINS, with_spin
+from bhpop.populations.slots import RATE_LAWS, SPINS, with_rate_law, with_spin
 from bhpop.populations.stellar import models as stellar_models
 from bhpop.runtime.errors import InputError, ModelError, unknown
 from bhpop.runtime.storage.formats import reading
@@ -25,6 +25,7 @@ _MODULES = [stellar_models, *(import_module(f"{mass.__name__}.{n}") for n in mod
 BUILT_IN = {m.name: m for module in _MODULES for m in getattr(module, "MODELS", ())}
 _SETTING_TYPES: dict[str, Any] = {
     "spin": str,
+    "rate_law": str,
     "cosmology": str,
     "min_mass": int | float,
     "max_mass": int | float,
@@ -37,6 +38,7 @@ def model(
     name: str | Path | Model,
     *,
     spin: str | None = None,
+    rate_law: str | None = None,
     priors: Mapping[str, Any] | None = None,
     cosmology: Any = None,
     min_mass: float | None = None,
@@ -47,7 +49,8 @@ def model(
     """A built-in model by name, or the user's own from "file.py" or "file.py:variable".
 
     Args:
-        spin: none, gaussian-chi-eff or fiducial.
+        spin: none, or a spin law from `bhpop models`, such as gaussian-components.
+        rate_law: power-law or madau-dickinson, in the place of the model's own.
         priors: By parameter: anything that `Parameter` takes as a prior.
         cosmology: Planck15_LAL (the default), an astropy cosmology or its name, or H0=70,Om0=0.3.
         min_mass: Cut the population off below this source-frame mass, in M☉. Default: 2.
@@ -58,17 +61,20 @@ def model(
     """
     chosen = name if isinstance(name, Model) else _find(str(name))
     given = {"spin": spin, "cosmology": cosmology, "max_redshift": max_redshift}
-    given |= {"min_mass": min_mass, "max_mass": max_mass}
+    given |= {"min_mass": min_mass, "max_mass": max_mass, "rate_law": rate_law}
     stored = {} if settings is None else _read_settings(Path(settings))
     options = stored | {key: value for key, value in given.items() if value is not None}
     if "spin" in options:
         chosen = with_spin(chosen, options["spin"])
+    if "rate_law" in options:
+        chosen = with_rate_law(chosen, options["rate_law"])
     changes: dict[str, Any] = {
         key: options[key] for key in ("cosmology", "max_redshift") if key in options
     }
     if "min_mass" in options or "max_mass" in options:
         limits = vars(chosen.limits) | options
         changes["mass_range"] = (limits["min_mass"], limits["max_mass"])
+        changes["follows_injections"] = chosen.follows_injections and "max_mass" not in options
         chosen = _stretched(chosen, limits["max_mass"])
     try:
         chosen = chosen.with_priors(**stored.get("priors", {}))
@@ -96,14 +102,19 @@ def _stretched(chosen: Model, max_mass: float) -> Model:
 def describe(chosen: Model) -> dict[str, Any]:
     """A model's settings, and whether its name alone brings back its physics."""
     original = BUILT_IN.get(chosen.name)
-    roles = ("mass", "pairing", "rate", "constraint")
-    built_in = original is not None and all(
-        getattr(chosen, r) == getattr(original, r) for r in roles
+    law = next((name for name, law in RATE_LAWS.items() if law == chosen.rate), None)
+    roles = ("mass", "pairing", "constraint") + ("rate",) * (law is None)
+    built_in = original is not None and (
+        all(getattr(chosen, role) == getattr(original, role) for role in roles)
+        and all(
+            is_text(p.prior) or p.prior is getattr(original.parameters.get(name), "prior", None)
+            for name, p in chosen.parameters.items()
+        )
     )
-    built_in &= all(is_text(parameter.prior) for parameter in chosen.parameters.values())
     slot = chosen.spin or bool(chosen.population.spin_columns) or None
     own_spin = slot not in SPINS.values()
-    return chosen.settings() | {"built_in": built_in and not own_spin, "own_spin": own_spin}
+    marks = {"built_in": built_in and not own_spin, "own_spin": own_spin, "rate_law": law}
+    return chosen.settings() | marks
 
 
 def fingerprint(chosen: Model) -> dict[str, Any]:
@@ -139,6 +150,8 @@ def restore(stored: Mapping[str, Any], given: str | Path | Model | None, place: 
     chosen = model(settings["name"] if given is None else given)
     if not settings["own_spin"]:
         chosen = with_spin(chosen, settings["spin"] or "none")
+    if settings.get("rate_law"):
+        chosen = with_rate_law(chosen, settings["rate_law"])
     if chosen.name != settings["name"] or set(chosen.parameters) != set(settings["priors"]):
         raise InputError(f"{place}: was made with {settings['name']}, not with this {chosen.name}")
     chosen = model(chosen, **settings["limits"])

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from typing import Any
 
 
 class BhpopError(Exception):
@@ -24,8 +25,15 @@ class FitError(BhpopError):
     """A fit cannot be trusted."""
 
 
+class ConvergenceError(FitError):
+    """A sampler could not follow the posterior."""
+
+
 class MonteCarloError(FitError):
     """A fit is dominated by the Monte Carlo error of its samples or injections."""
+
+    # The fit's draws, as its priors' unit normals, if it got so far.
+    latent: Any = None
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

@@ -4,7 +4,8 @@ from bhpop.populations.registry import BUILT_IN
 from bhpop.simulators.sources.resampling import each_population_weight
 
 # The models that reference.json has values for.
-REFERENCED = [name for name in BUILT_IN if name != "linear-truncated"]
+_OTHERS = ("linear-truncated", "broken-power-law-two-peaks", "power-law-spline", "b-spline")
+REFERENCED = [name for name in BUILT_IN if name not in _OTHERS]
 
 
 def assert_plots(result, *others):
@@ -25,3 +26,13 @@ def prior_at(model, sigmas):
 
 def log_population_weights(model, draws, samples, place):
     return np.array(list(each_population_weight(model, draws, samples, place)))
+
+
+def gaps(fit, expected):
+    """Each quantile's error as a share of the 90% width, the largest first."""
+    found = [
+        (abs(fit.info["parameters"][name][key] - value) / (q["q95"] - q["q05"]), name, key)
+        for name, q in expected.items()
+        for key, value in q.items()
+    ]
+    return sorted(found, reverse=True)

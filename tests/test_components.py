@@ -26,7 +26,7 @@ from bhpop.populations.mass.pairing import power_law_pairing
 from bhpop.populations.mass.simple import gaussian_mass, power_law_mass, power_law_primary
 from bhpop.populations.redshift.rates import power_law_rate
 from bhpop.populations.registry import BUILT_IN
-from bhpop.populations.spin.laws import gaussian_chi_eff
+from bhpop.populations.spin.effective_spins import gaussian_chi_eff
 from bhpop.studies.posterior.curves import PosteriorCurves
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -21,8 +21,8 @@ import pytest
 
 import bhpop
 from bhpop.catalogs.download.cache import FileCache
-from bhpop.catalogs.download.releases import O4A, Archives, RemoteFile
-from bhpop.catalogs.event_lists import EVENT_LISTS
+from bhpop.catalogs.download.releases import Archives, RemoteFile
+from bhpop.catalogs.event_lists import EVENT_LISTS, O4A
 from bhpop.cli import main
 
 MIXTURE = (

@@ -299,7 +299,7 @@ def test_other_ambiguous_files_are_refused(tmp_path):
 
 
 def test_events_are_selected_by_list_or_table_before_the_rest_are_opened(tmp_path):
-    assert [len(names) for names in EVENT_LISTS.values()] == [44, 59, 69]
+    assert [len(names) for names in EVENT_LISTS.values()] == [44, 59, 69, 153]
     for shift, name in enumerate(EVENT_LISTS["gwtc3"]):
         layouts.write_pesummary(
             tmp_path / f"{name}_nocosmo.h5", {n: c + shift for n, c in COLUMNS.items()}

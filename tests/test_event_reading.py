@@ -321,7 +321,7 @@ def test_a_fit_rereads_its_events_under_the_names_and_defaults_that_it_recorded(
 
 
 def test_every_listed_o3_event_has_one_superevent_and_every_name_a_run():
-    listed = {name for names in EVENT_LISTS.values() for name in names if name > "GW19"}
+    listed = {name for names in EVENT_LISTS.values() for name in names if "GW19" < name < "GW23"}
     assert listed <= set(SUPEREVENTS.values()) and len(set(SUPEREVENTS.values())) == len(
         SUPEREVENTS
     )

@@ -130,7 +130,7 @@ def test_missed_rows_and_mixture_weights_are_applied_or_refused(file, plain, tmp
         ({"total_generated": None, "total": 400 + np.arange(ROWS)}, "lacks total_generated"),
         ({"total_generated": np.repeat([1e4, 2e4], ROWS // 2)}, "has 2 values, not one"),
         (dict.fromkeys(SPINS) | {"spin_mag": np.zeros(ROWS)}, "is over spin_mag"),
-        (dict.fromkeys(SPINS) | dict.fromkeys(("chi_eff", "chi_p"), np.zeros(ROWS)), "chi_p"),
+        (dict.fromkeys(SPINS) | dict.fromkeys(("chi_eff", "chi_1"), np.zeros(ROWS)), "chi_1"),
     ],
 )
 def test_ambiguous_files_are_refused(changes, message, file, plain, tmp_path):

@@ -195,6 +195,21 @@ def test_power_law_peak_matches_gwpopulation_on_the_real_events(spins, real, dat
 
 
 @pytest.mark.validate
+def test_component_spins_match_gwpopulation(data, peer):
+    events, injections = data / "gwtc3/o3_with_spins", data / "gwtc3/injections_o3.h5"
+    model = bhpop.model("power-law-peak", spin="gaussian-components")
+    likelihood = bhpop.Likelihood(
+        model, bhpop.read_events(events), bhpop.read_injections(injections)
+    )
+    spans = {"mu_chi": (0, 0.3), "sigma_chi": (0.25, 0.5), "xi_spin": (0, 1)}
+    spans |= {"mu_spin": (-0.3, 1), "sigma_spin": (0.8, 3)}
+    rng = np.random.default_rng(1)
+    values = peak_points(False) | {name: rng.uniform(*span, 12) for name, span in spans.items()}
+    files = {"events": [events], "injections": injections}
+    assert_agreement(likelihood, values, peer, spins="components", **files)
+
+
+@pytest.mark.validate
 def test_gwpopulation_agrees_on_an_exported_mock_catalog(peer, tmp_path):
     mock = bhpop.simulate("power-law-peak", n_events=60, seed=1)
     frames, injections = bhpop.to_gwpopulation(mock.events, mock.injections)

@@ -11,11 +11,12 @@ import pytest
 
 import bhpop
 from bhpop.populations.registry import BUILT_IN, difference, fingerprint
+from bhpop.populations.slots import SPINS
 from bhpop.studies.validation.model_checks import CHECKS, trial_of
 
 EXAMPLES = sorted((Path(__file__).resolve().parents[1] / "examples").glob("*.py"))
 ROWS = [(name, None) for name in (*BUILT_IN, *EXAMPLES)]
-ROWS += [("truncated", "gaussian-chi-eff"), ("truncated", "fiducial")]
+ROWS += [("truncated", spin) for spin in SPINS if spin != "none"]
 
 
 @cache

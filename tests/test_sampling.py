@@ -1,4 +1,4 @@
-"""Both samplers against a grid and the reference values, and the ways that a fit must fail."""
+"""Each sampler against a grid and the reference values, and the ways that a fit must fail."""
 
 import re
 from dataclasses import replace
@@ -7,7 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from helpers import REFERENCED
+from helpers import REFERENCED, gaps
 from scipy import special, stats
 
 import bhpop
@@ -44,21 +44,11 @@ def grid(two_slopes, mock):
     return quantiles, special.logsumexp(log_cells), (weights * rate).sum()
 
 
-def gaps(fit, expected):
-    """Each quantile's error as a share of the 90% width, the largest first."""
-    found = [
-        (abs(fit.info["parameters"][name][key] - value) / (q["q95"] - q["q05"]), name, key)
-        for name, q in expected.items()
-        for key, value in q.items()
-    ]
-    return sorted(found, reverse=True)
-
-
 def largest_gap(fit, expected):
     return gaps(fit, expected)[0]
 
 
-@pytest.mark.parametrize("sampler", ["importance", "nuts"])
+@pytest.mark.parametrize("sampler", ["importance", "smc", "nuts"])
 def test_sampler_matches_a_grid(sampler, two_slopes, mock, grid):
     quantiles, log_evidence, mean_rate = grid
     fit = bhpop.fit(two_slopes, mock.events, mock.injections, sampler=sampler)
@@ -68,10 +58,7 @@ def test_sampler_matches_a_grid(sampler, two_slopes, mock, grid):
     if sampler == "nuts":
         assert max(fit.info["diagnostics"]["r_hat"].values()) <= 1.01
         assert fit.info["diagnostics"]["divergences"] == 0
-    else:
-        assert (
-            abs(fit.info["log_evidence"] - log_evidence) < 4 * fit.info["log_evidence_error"] < 0.1
-        )
+    assert abs(fit.info["log_evidence"] - log_evidence) < 4 * fit.info["log_evidence_error"] < 0.1
     likelihood = bhpop.Likelihood(two_slopes, mock.events, mock.injections)
     exact = likelihood(two_slopes.values_of(fit.posterior.draws))
     assert fit.posterior.stats["log_likelihood"] == pytest.approx(exact, abs=1e-3)
@@ -127,13 +114,25 @@ def test_nuts_refuses_a_hard_edge(name, edge, mock):
 
 
 def test_monte_carlo_error_fails_a_fit_and_the_cut_reports_what_it_removed(two_slopes, mock):
-    few = replace(mock.injections, samples=mock.injections.samples[:1400])
-    model = bhpop.model(two_slopes, min_mass=5, max_mass=80)
-    with pytest.raises(MonteCarloError, match="more posterior samples, more injections, or --max"):
+    few = replace(mock.injections, samples=mock.injections.samples[:900])
+    model = bhpop.model(two_slopes, min_mass=3, max_mass=80)
+    with pytest.raises(MonteCarloError, match=r"from the injections.*or --max-variance 1"):
         bhpop.fit(model, mock.events, few)
     fit = bhpop.fit(model, mock.events, few, max_variance=1)
     assert fit.posterior.stats["log_likelihood_variance"].max() <= 1
     assert 0.05 < fit.info["diagnostics"]["variance_cut"]["removed_share"] < 1
+
+
+def test_a_harmless_cut_is_applied_unasked_and_named(mock):
+    few = replace(mock.injections, samples=mock.injections.samples[:1400])
+    model = bhpop.model("truncated", priors=SMOOTH, min_mass=3, max_mass=80)
+    fit = bhpop.fit(model, mock.events, few)
+    cut = fit.info["diagnostics"]["variance_cut"]
+    assert cut["automatic"] and cut["removed_share"] > 0.05 and cut["largest_shift"] <= 0.08
+    assert fit.posterior.stats["log_likelihood_variance"].max() <= 1
+    assert largest_gap(fit, cut["without_cut"])[0] < 0.1 and "is cut where" in repr(fit)
+    with pytest.raises(MonteCarloError):
+        bhpop.fit(model, mock.events, few, max_variance=np.inf)
 
 
 def test_few_samples_fail_a_fit_too(mock):
@@ -161,7 +160,7 @@ def test_a_fit_that_cannot_reach_its_effective_draws_fails(two_slopes, mock):
         )
 
     with pytest.raises(FitError, match=r"did not converge: \d+ effective draws of the 500 wanted"):
-        sample_posterior(Target(smooth.model, rough, smooth), 500, rng)
+        sample_posterior(Target(smooth.model, rough, smooth), 500, rng, sampler="importance")
 
 
 def test_a_sampler_is_one_new_file_and_gets_the_engines_guards(

@@ -11,7 +11,7 @@ import numpy as np
 from bhpop.catalogs.events import Catalog
 from bhpop.catalogs.injections import Injections
 from bhpop.catalogs.samples import Samples
-from bhpop.populations.core.binaries import COMPONENT_SPINS
+from bhpop.populations.core.binaries import SPIN_SETS
 from bhpop.populations.redshift.cosmology import LVK_NAME, choose_cosmology
 from bhpop.runtime.errors import InputError
 from bhpop.runtime.storage.formats import buffered
@@ -26,8 +26,8 @@ def to_gwpopulation(
     Masses are in the source frame, and `prior` is a density over exactly the columns returned.
     `spins` is empty, ["chi_eff"], or the four names a_1, a_2, cos_tilt_1 and cos_tilt_2.
     """
-    if set(spins) not in (set(), {"chi_eff"}, set(COMPONENT_SPINS)):
-        raise InputError(f"export no spins, chi_eff, or all of {', '.join(COMPONENT_SPINS)}")
+    if set(spins) not in map(set, SPIN_SETS):
+        raise InputError(f"export no spins, or {'; or '.join(map(' '.join, SPIN_SETS[1:]))}")
 
     def columns(samples: Samples, place: str) -> dict[str, np.ndarray]:
         source = samples.source_frame(choose_cosmology(cosmology))

@@ -13,6 +13,7 @@ from bhpop.catalogs.readers.rereading import reread_events, reread_injections
 from bhpop.catalogs.writers.popsummary import write_popsummary
 from bhpop.likelihood.exact import Likelihood
 from bhpop.likelihood.fitting import ExactFit, fit_exactly
+from bhpop.likelihood.kept_work import keeping_work
 from bhpop.populations import registry
 from bhpop.populations.fingerprints import physics, same_physics
 from bhpop.populations.model import Model
@@ -55,8 +56,8 @@ class Fit(Result, PosteriorCurves):
     @classmethod
     def of(cls, exact: ExactFit, effective_draws: int, seed: int, **settings: Any) -> Fit:
         """From the engine's result, and the settings that it was made with."""
-        likelihood = exact.likelihood
-        usual = {"sampler": exact.diagnostics["sampler"], "max_variance": None}
+        likelihood, cut = exact.likelihood, exact.diagnostics.get("variance_cut", {})
+        usual = {"sampler": exact.diagnostics["sampler"], "max_variance": cut.get("limit")}
         result = cls(
             likelihood.model, exact.posterior, {}, likelihood.events, likelihood.injections
         )
@@ -169,26 +170,30 @@ def fit(
     events: Catalog,
     injections: Injections,
     *,
-    sampler: str = "importance",
+    sampler: str = "auto",
     effective_draws: int = 2000,
     max_variance: float | None = None,
     precision: Precision = "single",
     seed: int = 0,
+    work_folder: str | Path | None = None,
 ) -> Fit:
     """Fit a population to events with the exact likelihood.
 
     Raises `BhpopError` if the posterior cannot be trusted.
 
     Args:
-        sampler: A module of likelihood/samplers: importance, which gives the evidence, or nuts.
+        sampler: importance, smc or nuts; auto chooses between the first two.
         effective_draws: The least number of effective draws to return.
-        max_variance: Remove the region where the variance of ln L is above this, as the LVK does.
+        max_variance: Remove the region where the variance of ln L is above this, as the LVK does;
+            inf for never. Default: the model's cut, or else 1 where that is needed and harmless.
         precision: Of the likelihood's sums: single or double.
         seed: Of the random numbers.
+        work_folder: If Monte Carlo error defeats the fit, keep its draws here for a rerun.
     """
     likelihood = Likelihood(registry.model(model), events, injections, precision)
-    exact = fit_exactly(likelihood, effective_draws, seed, sampler, max_variance)
-    return Fit.of(exact, effective_draws, seed, max_variance=max_variance, precision=precision)
+    with keeping_work(work_folder, likelihood.model) as start:
+        exact = fit_exactly(likelihood, effective_draws, seed, sampler, max_variance, start)
+    return Fit.of(exact, effective_draws, seed, precision=precision)
 
 
 def read_fit_summary(folder: str | Path) -> dict[str, Any]:

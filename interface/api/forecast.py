@@ -127,7 +127,8 @@ def forecast(
             fitted.data(*data)
             if fitted.info["settings"]["max_variance"] is not None:
                 raise InputError(
-                    f"the fit of {fitted.model.name} has a variance cut; fit it without one"
+                    f"the fit of {fitted.model.name} has a variance cut; a forecast needs more "
+                    "samples or injections, so that it has none"
                 )
         hypotheses = from_fits(fits)
     elif isinstance(rival, Fit):

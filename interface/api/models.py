@@ -8,7 +8,7 @@ from bhpop.populations import registry
 from bhpop.populations.core.formula import Formula
 from bhpop.populations.core.priors import describe_prior
 from bhpop.populations.model import Model
-from bhpop.populations.spin.laws import SPINS
+from bhpop.populations.slots import SPINS
 from bhpop.reports.tables.text import TextTable
 
 

@@ -14,22 +14,24 @@ from bhpop.catalogs.injections import Injections
 from bhpop.catalogs.readers.rereading import describe_data
 from bhpop.likelihood.exact import Likelihood
 from bhpop.likelihood.fitting import fit_exactly
+from bhpop.reports.pages.gwtc4 import gwtc4_plots
 from bhpop.reports.pages.page import Page, Plot
 from bhpop.reports.plots.fishbach import fishbach_plots
 from bhpop.reports.plots.golomb import golomb_plots
-from bhpop.reports.tables.check import data_table, quoted_table
+from bhpop.reports.tables.check import data_source, data_table, quoted_table
 from bhpop.reports.tables.text import TextTable
 from bhpop.result import Result
 from bhpop.runtime.compute import random_generator
 from bhpop.runtime.errors import InputError, unknown
 from bhpop.runtime.progress import progress_bar
-from bhpop.studies.papers import fishbach, golomb
+from bhpop.studies.papers import fishbach, golomb, gwtc4
 from bhpop.studies.posterior.carbon import GapEdge
 
 # Each paper's title, and the catalog that it analysed.
 PAPERS = {
     "golomb-2024": ("Golomb, Isi & Farr 2024", "o3"),
     "fishbach-2021": ("Fishbach et al. 2021", "gwtc2"),
+    "gwtc-4": ("the LVK's GWTC-4.0 population paper", "gwtc4"),
 }
 
 
@@ -58,11 +60,15 @@ class Reproduction(Result):
     def _page(self) -> Page:
         title = PAPERS[self.info["paper"]][0]
         answer = (
-            f"The analyses of {title}, repeated on {len(self.info['data']['events'])} events. The "
-            "tables after the figures set each quoted number beside ours, and describe the data."
+            f"The analyses of {title}, repeated on {len(self.info['data']['events'])} events. "
+            f"{data_source(self.info)} The tables after the figures set each quoted number beside "
+            "ours, and describe the data."
         )
         return Page(
-            title, answer, self.plots(), {"Numbers": self.summary(), "Data": data_table(self.info)}
+            title[0].upper() + title[1:],
+            answer,
+            self.plots(),
+            {"Numbers": self.summary(), "Data": data_table(self.info)},
         )
 
 
@@ -79,7 +85,7 @@ def reproduce(
     """Repeat a paper's analyses and figures, on the data given or on downloads.
 
     Args:
-        paper: golomb-2024 or fishbach-2021.
+        paper: golomb-2024, fishbach-2021 or gwtc-4.
         spin_events: For Golomb's figure 12: samples with spin magnitudes and tilts, if the events
             have none.
         carbon_table: For Golomb's figure 11: columns sigma_c12 and edge_mass. Default: an
@@ -101,7 +107,7 @@ def reproduce(
     if paper == "golomb-2024":
         jobs, notes = golomb.jobs(events, injections, spin_events, edge)
     else:
-        jobs, notes = fishbach.jobs(events, injections)
+        jobs, notes = (gwtc4 if paper == "gwtc-4" else fishbach).jobs(events, injections)
     fits = {}
     for name, job in progress_bar("Fits", len(jobs), "fits", jobs.items()):
         noisy = name == golomb.FIDUCIAL_SPINS
@@ -112,6 +118,8 @@ def reproduce(
     ess = {name: fitted.ess for name, fitted in fits.items()}
     if paper == "golomb-2024":
         numbers, plots = golomb.numbers(fits, ess, edge), partial(golomb_plots, fits, edge)
+    elif paper == "gwtc-4":
+        numbers, plots = gwtc4.numbers(fits, ess), partial(gwtc4_plots, fits)
     else:
         checks = fishbach.Checks.of(fits, (events, injections), random_generator(seed))
         numbers = fishbach.numbers(fits, ess, checks)

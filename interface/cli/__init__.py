@@ -119,7 +119,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("bhpop: error:", *(str(error) or "out of memory").split(), file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
-        advice = "; the same command resumes" if _resumes(given) else ""
+        advice = (
+            "; the same command resumes" if _resumes(given) and given["command"] != "fit" else ""
+        )
         print(f"bhpop: interrupted{advice}", file=sys.stderr)
         return 130
     return 0

@@ -16,6 +16,24 @@ PER_EVENT = 64
 ROUGH_SHARE, ROUGH_VARIANCE = 0.015, 0.25
 
 
+def rough_events(
+    picks: Evaluator, draws: Draws, limit: float, spare: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The events whose picks often have a variance above `limit`, and the worst rows of `draws`.
+
+    Only the sums that have samples to `spare` count.
+    """
+    few = picks.samples
+    assert few.inclusion is not None
+    # Squares are weighted by `inclusion`. By its complement, they give the picks' variance.
+    left_out = replace(picks, samples=replace(few, inclusion=1 - few.inclusion))
+    variance = 1 / left_out(draws).effective_samples
+    shares = np.mean(variance > limit, axis=0) * spare[:-1]
+    rough = np.argsort(-shares)[: np.sum(shares > ROUGH_SHARE)]
+    worst = variance[:, rough[:CHUNK_DRAWS]].argmax(axis=0)
+    return rough, np.unique(worst)
+
+
 class CatalogTarget(Target):
     """The surrogate keeps `picks` samples of each event, and as many injections for each."""
 
@@ -40,19 +58,10 @@ class CatalogTarget(Target):
 
     def refine(self, draws: Draws, rng: np.random.Generator) -> bool:
         """Where a mass edge leaves an event few picks, the surrogate soon ends, and cuts a tail."""
-        few = self.surrogate.samples
-        assert few.inclusion is not None
-        # Squares are weighted by `inclusion`. By its complement, they give the picks' variance.
-        left_out = replace(self.surrogate, samples=replace(few, inclusion=1 - few.inclusion))
-        variance = 1 / left_out(draws).effective_samples
-        shares = (
-            np.mean(variance > ROUGH_VARIANCE, axis=0)
-            * (self.quotas < self.full.samples.sizes)[:-1]
-        )
-        rough = np.argsort(-shares)[: np.sum(shares > ROUGH_SHARE)]
+        spare = self.quotas < self.full.samples.sizes
+        rough, rows = rough_events(self.surrogate, draws, ROUGH_VARIANCE, spare)
         if len(rough):
             self.quotas[rough] *= 4
-            rows = np.unique(variance[:, rough[:CHUNK_DRAWS]].argmax(axis=0))
             edges = importance_at(self.full, select_draws(draws, rows))
             self._compress(np.hypot(self.importance, edges), rng)
         return len(rough) > 0

@@ -6,14 +6,17 @@ import numpy as np
 
 from bhpop.catalogs.weights import capped, effective_size, log_unit_normal, relative_weights
 from bhpop.likelihood.engine import Request
+from bhpop.likelihood.evaluator import variance_wall
 from bhpop.likelihood.proposals.warped import Distribution, Proposal
-from bhpop.runtime.errors import FitError
+from bhpop.runtime.errors import ConvergenceError
 from bhpop.runtime.progress import progress_bar
 
 MAX_ROUNDS, MAX_REFINEMENTS = 80, 3
 POOLED_ROUNDS = 4
 PILOT_DRAWS, TYPICAL_DRAWS = 16, 512
 HOT_POWER, HOT_SHARE = 0.55, 0.35
+# In ln(variance): how soon the surrogate falls beyond the variance cut.
+WALL_WIDTH = 0.015
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class AdaptiveSampler:
         self.values = model.prior_map.values
         self.proposal: Distribution = self.start or Proposal.standard(model.prior_map.dimensions)
         self.rounds: list[Round] = []
+        self.calls = 0
         self.typical = (
             self.start.draw(PILOT_DRAWS, self.rng)
             if self.start
@@ -56,14 +60,22 @@ class AdaptiveSampler:
         )
         self.refresh()
 
-    @property
-    def calls(self) -> int:
-        """The draws that the surrogate has been evaluated at."""
-        return sum(len(past.latent) for past in self.rounds)
+    def log_surrogate(self, latent: np.ndarray, wall_width: float = WALL_WIDTH) -> np.ndarray:
+        """The surrogate's ln L, which falls steeply beyond the variance cut."""
+        self.calls += len(latent)
+        found = self.target.surrogate(self.values(latent))
+        return found.log_likelihood - variance_wall(found.variance, self.max_variance, wall_width)
+
+    def log_start(self, latent: np.ndarray) -> np.ndarray:
+        """ln of the density that tempering begins at."""
+        return self.start.log_density(latent) if self.start else log_unit_normal(latent)
+
+    def head_start(self, latent: np.ndarray) -> np.ndarray | float:
+        """ln of that density over the prior."""
+        return self.log_start(latent) - log_unit_normal(latent) if self.start else 0.0
 
     def _evaluated(self, proposal: Distribution, latent: np.ndarray) -> Round:
-        evaluation = self.target.surrogate(self.values(latent))
-        return Round(proposal, latent, evaluation.cut(self.max_variance))
+        return Round(proposal, latent, self.log_surrogate(latent))
 
     def draw(self, count: int) -> Round:
         """One more round from the present proposal."""
@@ -86,8 +98,10 @@ class AdaptiveSampler:
         """Move the proposal to the latest draws, whose large weights show what it has missed."""
         self.refit(*pooled(self.rounds[-rounds:]), levelled=1)
 
-    def refresh(self) -> None:
-        """Pick the surrogate likelihood's points anew, around the latest typical draws."""
+    def refresh(self, resolve: bool = False) -> None:
+        """Pick the surrogate's points at the typical draws. `resolve` there first, if asked."""
+        if resolve:
+            self.target.resolve(self.values(self.typical[:TYPICAL_DRAWS]))
         self.target.focus(self.values(self.typical[:PILOT_DRAWS]), self.rng)
 
     def refine(self, count: int) -> None:
@@ -103,58 +117,69 @@ class AdaptiveSampler:
                 ]
                 self.learn()
 
-    def _bridge(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def bridge(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The latest draws, as `pooled` gives them but with `start` in the place of the prior."""
         latent, log_ratio, log_likelihood = pooled(self.rounds[-POOLED_ROUNDS:])
-        if self.start is None:
-            return latent, log_ratio, log_likelihood
-        head_start = self.start.log_density(latent) - log_unit_normal(latent)
+        head_start = self.head_start(latent)
         return latent, log_ratio + head_start, log_likelihood - head_start
 
     def temper(self) -> AdaptiveSampler:
         """Raise the likelihood's power to 1, and refit until the proposal settles."""
         model, warm = self.target.model, self.start is not None
         batch = 128 * int(np.clip(model.prior_map.dimensions + 4, 8, 40) / (3.5 if warm else 1))
-        self._find_support(batch)
+        self.find_support(batch)
         power, refreshed_at, settled = 0.0, 0.0, 0
         with progress_bar("Finding the posterior", None, "rounds") as bar:
             for _ in range(MAX_ROUNDS):
-                latent, log_ratio, log_likelihood = self._bridge()
+                latent, log_ratio, log_likelihood = self.bridge()
                 if not np.isfinite(log_likelihood).any():
                     break
-                power = _next_power(log_ratio, log_likelihood, power, batch / 5)
+                power = next_power(log_ratio, log_likelihood, power, batch / 5)
                 effective = effective_size(relative_weights(log_ratio + power * log_likelihood))
                 enough = effective > batch / 5
                 self.refit(latent, log_ratio, power * log_likelihood, 2 if enough else batch // 8)
                 if (power > 6 * refreshed_at and not warm) or refreshed_at < power == 1:
-                    if power == 1:
-                        self.target.resolve(self.values(self.typical))
-                    self.refresh()
+                    self.refresh(resolve=power == 1)
                     refreshed_at = power
                 settled += power == 1 and enough
                 if settled >= (1 if warm else 3 if effective > 0.2 * len(latent) else 6):
+                    self.require_precision()
                     return self
                 self.draw(batch)
                 bar.update()
-        raise FitError(
-            f"the fit did not converge: no proposal followed the posterior of {model.name}; "
-            "narrow the priors or fix some parameters"
+        raise self.lost()
+
+    def lost(self) -> ConvergenceError:
+        """The error for tempering that does not arrive."""
+        return ConvergenceError(
+            f"the fit did not converge: no proposal followed the posterior of "
+            f"{self.target.model.name}; narrow the priors or fix some parameters"
         )
 
-    def _find_support(self, batch: int) -> None:
+    def require_precision(self) -> None:
+        """Refuse typical draws that the wall could not bring within the variance cut."""
+        if self.max_variance < np.inf:
+            values = self.values(self.typical[:TYPICAL_DRAWS])
+            if np.mean(self.target.surrogate(values).variance <= self.max_variance) < 0.02:
+                raise self.target.why_nothing_fits(values, self.max_variance)
+
+    def find_support(self, batch: int, least: int = 0) -> None:
         """Draw from the prior until enough draws have any likelihood to shape a proposal."""
         model, found = self.target.model, []
-        for _ in range(12):
+        fewest = 2 * model.prior_map.dimensions + 2
+        for attempt in range(40):
             found.append(self.draw(batch))
-            latent, _, log_likelihood = pooled(found)
-            if np.isfinite(log_likelihood).sum() > 2 * model.prior_map.dimensions + 2:
-                self.rounds = [Round(self.proposal, latent, log_likelihood)]
-                return
+            count = sum(np.isfinite(past.log_likelihood).sum() for past in found)
+            if count > max(fewest, least) or (attempt >= 11 and count <= fewest):
+                break
             self.target.focus(model.draw_prior(4 * PILOT_DRAWS, self.rng), self.rng)
-        raise self.target.why_nothing_fits(model.draw_prior(512, self.rng), self.max_variance)
+        if count <= fewest:
+            raise self.target.why_nothing_fits(model.draw_prior(512, self.rng), self.max_variance)
+        latent, _, log_likelihood = pooled(found)
+        self.rounds = [Round(self.proposal, latent, log_likelihood)]
 
 
-def _next_power(
+def next_power(
     log_ratio: np.ndarray, log_likelihood: np.ndarray, power: float, wanted: float
 ) -> float:
     """The highest power of the likelihood that leaves `wanted` effective draws."""

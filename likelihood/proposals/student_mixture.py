@@ -29,9 +29,31 @@ class Mixture:
         component = rng.choice(len(self.shares), count, p=self.shares)
         normal = rng.standard_normal((count, self.means.shape[1]))
         normal /= np.sqrt(rng.chisquare(DEGREES, count) / DEGREES)[:, None]
-        return np.asarray(
-            self.means[component] + np.einsum("nij,nj->ni", self.roots[component], normal)
-        )
+        return self.means[component] + self._shaped(component, normal)
+
+    def step_from(
+        self, points: np.ndarray, lengths: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """A reversible step that keeps this distribution. A length of 1 is a fresh draw.
+
+        A Student-t is a normal of random scale. Given a point's component and scale, this is a
+        Crank-Nicolson step of that normal (Cotter et al. 2013).
+        """
+        (terms, distances), size = self._terms(points), points.shape[1]
+        component = (terms + rng.gumbel(size=terms.shape)).argmax(axis=0)
+        scale = DEGREES + distances[component, np.arange(len(points))]
+        scale /= rng.chisquare(DEGREES + size, len(points))
+        noise = rng.standard_normal(points.shape) * (lengths * scale**0.5)[:, None]
+        centres = self.means[component]
+        moved = centres + np.sqrt(1 - lengths**2)[:, None] * (points - centres)
+        moved += self._shaped(component, noise)
+        moved[lengths == 1] = self.draw(int(np.sum(lengths == 1)), rng)
+        return moved
+
+    def _shaped(self, component: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        for place, root in enumerate(self.roots):
+            noise[component == place] @= root.T
+        return noise
 
     def _terms(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """ln(share × density) and the squared distance, as (components, points)."""

@@ -63,9 +63,18 @@ class Proposal(Distribution):
             log_jacobian += np.log(np.diff(places) / np.diff(self.knots))[piece]
         return unwarped, log_jacobian
 
-    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        axes = zip(self.mixture.draw(count, rng).T, self.places, strict=True)
+    def _warp(self, unwarped: np.ndarray) -> np.ndarray:
+        axes = zip(unwarped.T, self.places, strict=True)
         return np.column_stack([np.interp(axis, self.knots, places) for axis, places in axes])
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return self._warp(self.mixture.draw(count, rng))
+
+    def step_from(
+        self, points: np.ndarray, lengths: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        """As `Mixture.step_from`."""
+        return self._warp(self.mixture.step_from(self._unwarp(points)[0], lengths, rng))
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
         unwarped, log_jacobian = self._unwarp(points)

@@ -1,11 +1,9 @@
-"""The default sampler: importance sampling in two phases.
+"""Importance sampling in two phases, the quickest way with few parameters.
 
 Many draws are weighted by the surrogate. A subsample of them, picked by those weights, is then
 weighted by the full likelihood over its chance of being picked. No chance is zero, so the result
 is exact however poor the surrogate is; that only costs time.
 """
-
-from functools import lru_cache
 
 import numpy as np
 
@@ -20,7 +18,6 @@ from bhpop.catalogs.weights import (
 from bhpop.likelihood.engine import PosteriorDraws, Request
 from bhpop.likelihood.evaluator import Evaluation
 from bhpop.likelihood.proposals.adaptation import AdaptiveSampler, Round, pooled
-from bhpop.populations.model import Model
 from bhpop.runtime.progress import progress_bar
 
 # The standard error aimed at for every reported quantile, as a share of the 90% width, times
@@ -28,7 +25,8 @@ from bhpop.runtime.progress import progress_bar
 QUANTILE_ERROR = 0.7
 # With fewer effective draws than this, that error cannot be told from noise.
 MIN_QUANTILE_DRAWS = 300
-MAX_SURROGATE_CALLS = 40  # for each effective draw
+# Surrogate calls for each effective draw: at most, to make quantiles precise, and in any case.
+CALLS_FOR_QUANTILES, MAX_SURROGATE_CALLS = 40, 200
 MAX_REFITS = 2
 UNIFORM_SHARE = 0.02
 MAX_ATTEMPTS, MAX_WAVES = 4, 4
@@ -52,7 +50,7 @@ def sample(request: Request) -> PosteriorDraws:
 def _surrogate_phase(search: AdaptiveSampler, wanted: int) -> list[Round]:
     """Draws from one fixed proposal, enough for `wanted` effective ones and precise quantiles."""
     rounds: list[Round] = []
-    count, refits, limit = 5 * wanted, 0, MAX_SURROGATE_CALLS * wanted
+    count, refits, first = 5 * wanted, 0, len(search.rounds)
     with progress_bar("Sampling", None, "draws") as bar:
         while True:
             rounds.append(search.draw(count))
@@ -63,16 +61,22 @@ def _surrogate_phase(search: AdaptiveSampler, wanted: int) -> list[Round]:
                 return rounds
             columns = _columns(search, latent) if wanted >= MIN_QUANTILE_DRAWS else []
             error = max((quantile_error(column, weights) for column in columns), default=0)
-            shortfall = wanted * max(2 / effective_size(weights), (error / QUANTILE_ERROR) ** 2)
+            too_few = 2 * wanted / effective_size(weights)
+            shortfall = max(too_few, wanted * (error / QUANTILE_ERROR) ** 2)
+            limit = wanted * (MAX_SURROGATE_CALLS if too_few > 1 else CALLS_FOR_QUANTILES)
             if shortfall <= 1 or len(latent) >= limit:
                 return rounds
             count = int(
                 min(len(latent) * np.clip(1.1 * shortfall - 1, 0.2, 2), limit - len(latent))
             )
-            if shortfall > 3 and refits < MAX_REFITS:
+            if shortfall > 3 and refits < MAX_REFITS + (too_few > 3):
                 # The draws that teach the proposal are dropped, since it would bias their weights.
-                search.learn(len(rounds) + 3)
-                rounds, refits, count = [], refits + 1, len(rounds[0].latent)
+                search.learn(len(search.rounds) - first + 3)
+                # A richer mixture takes more effective draws to fit.
+                count = min(len(rounds[0].latent) * (2 if too_few > 3 else 1), 10 * wanted)
+                rounds, refits = [], refits + 1
+            elif too_few * len(latent) > 2 * limit:
+                raise search.lost()
 
 
 def _exact_phase(search: AdaptiveSampler, rounds: list[Round], wanted: int) -> PosteriorDraws:
@@ -92,7 +96,7 @@ def _exact_phase(search: AdaptiveSampler, rounds: list[Round], wanted: int) -> P
                 evaluations.append(target.full(search.values(latent[part])))
                 bar.update(min(len(part), wanted - bar.n))
             done = np.append(done, fresh)
-            evaluation = Evaluation(*map(np.concatenate, zip(*evaluations, strict=True)))
+            evaluation = Evaluation.joined(evaluations)
             log_ratios = evaluation.cut(search.max_variance) + (log_ratio - np.log(chance))[done]
             exact = relative_weights(log_ratios) * counts[done]
             if not exact.any():
@@ -108,7 +112,7 @@ def _exact_phase(search: AdaptiveSampler, rounds: list[Round], wanted: int) -> P
     mean = exact.sum() / picks
     variance = 1 / effective_size(weights) - 1 / len(weights)
     variance += counts[done] @ (ratios / mean - 1) ** 2 / picks**2
-    log_evidence = log_ratios.max() + np.log(mean / len(latent)) - _log_allowed_share(target.model)
+    log_evidence = log_ratios.max() + np.log(mean / len(latent)) - target.model.log_allowed_share
     return PosteriorDraws(
         target.model,
         latent[done],
@@ -118,7 +122,7 @@ def _exact_phase(search: AdaptiveSampler, rounds: list[Round], wanted: int) -> P
         log_evidence=float(log_evidence),
         log_evidence_error=float(np.sqrt(max(variance, 0))),
         proposal=search.proposal,
-        diagnostics={"cheap_calls": search.calls, "full_calls": len(done)},
+        diagnostics={"sampler": "importance", "cheap_calls": search.calls, "full_calls": len(done)},
     )
 
 
@@ -135,12 +139,3 @@ def _balancing_order(columns: list[np.ndarray], weights: np.ndarray) -> np.ndarr
     columns = sorted(columns, key=lambda column: quantile_error(column, weights))
     tails = [np.searchsorted(weighted_quantiles(c, weights, REPORTED[::2]), c) for c in columns]
     return np.lexsort([columns[-1], *tails])
-
-
-@lru_cache(8)
-def _log_allowed_share(model: Model) -> float:
-    """A constraint removes part of the prior; the rest must still integrate to one."""
-    if model.constraint is None:
-        return 0.0
-    latent = np.random.default_rng(0).standard_normal((100_000, model.prior_map.dimensions))
-    return float(np.log(model.allowed(model.prior_map.values(latent)).mean()))

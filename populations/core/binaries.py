@@ -9,8 +9,11 @@ import jax
 from bhpop.populations.core.numerics import Array, namespace
 
 COMPONENT_SPINS = ("a_1", "a_2", "cos_tilt_1", "cos_tilt_2")
+EFFECTIVE_SPINS = ("chi_eff", "chi_p")
 SPIN_RANGES = {"chi_eff": (-1.0, 1.0), "a_1": (0.0, 1.0), "a_2": (0.0, 1.0)}
-SPIN_RANGES |= {"cos_tilt_1": (-1.0, 1.0), "cos_tilt_2": (-1.0, 1.0)}
+SPIN_RANGES |= {"cos_tilt_1": (-1.0, 1.0), "cos_tilt_2": (-1.0, 1.0), "chi_p": (0.0, 1.0)}
+# The sets of spins that a density can be over.
+SPIN_SETS = ((), EFFECTIVE_SPINS[:1], EFFECTIVE_SPINS, COMPONENT_SPINS)
 
 _COLUMNS: dict[str, Callable[[Any, Array, Array, Array], Array]] = {
     "mass_1": lambda xp, m1, m2, z: m1,
@@ -69,3 +72,16 @@ def effective_spin(mass_ratio: Array, spins: dict[str, Array]) -> Array:
     """chi_eff, from both magnitudes and tilt cosines."""
     aligned = [spins[f"a_{body}"] * spins[f"cos_tilt_{body}"] for body in (1, 2)]
     return (aligned[0] + mass_ratio * aligned[1]) / (1 + mass_ratio)
+
+
+def precession_weight(mass_ratio: Array) -> Array:
+    """Of the secondary's spin in the orbital plane, against the primary's (Schmidt et al. 2015)."""
+    return mass_ratio * (4 * mass_ratio + 3) / (4 + 3 * mass_ratio)
+
+
+def precessing_spin(mass_ratio: Array, spins: dict[str, Array]) -> Array:
+    """chi_p, from both magnitudes and tilt cosines."""
+    first, second = (
+        spins[f"a_{n}"] * (1 - spins[f"cos_tilt_{n}"] ** 2).clip(0) ** 0.5 for n in (1, 2)
+    )
+    return namespace(first).maximum(first, precession_weight(mass_ratio) * second)

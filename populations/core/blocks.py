@@ -56,13 +56,18 @@ def log_normal(x: Array, mean: Array, width: Array) -> Array:
     return -0.5 * ((x - mean) * (1 / width)) ** 2 - (jnp.log(width) + HALF_LOG_2PI)
 
 
-def log_truncated_normal(x: Array, mean: Array, width: Array, low: Array, high: Array) -> Array:
-    """ln of a normal density cut to [low, high], with `mean` and `width` as before the cut."""
+def log_normal_share(mean: Array, width: Array, low: Array, high: Array) -> Array:
+    """ln of a normal's probability between two ends."""
     start, stop = (low - mean) / width, (high - mean) / width
     # The CDF keeps its digits only in the lower tail, so an upper tail is mirrored.
     start, stop = jnp.where(start > 0, -stop, start), jnp.where(start > 0, -start, stop)
-    log_share = log_ndtr(stop) + jnp.log(-jnp.expm1(log_ndtr(start) - log_ndtr(stop)))
-    return jnp.where((x >= low) & (x <= high), log_normal(x, mean, width) - log_share, -jnp.inf)
+    return log_ndtr(stop) + jnp.log(-jnp.expm1(log_ndtr(start) - log_ndtr(stop)))
+
+
+def log_truncated_normal(x: Array, mean: Array, width: Array, low: Array, high: Array) -> Array:
+    """ln of a normal density cut to [low, high], with `mean` and `width` as before the cut."""
+    log_p = log_normal(x, mean, width) - log_normal_share(mean, width, low, high)
+    return jnp.where((x >= low) & (x <= high), log_p, -jnp.inf)
 
 
 def planck_divisor(mass: Array, start: Array, width: Array) -> Array:

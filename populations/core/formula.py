@@ -65,6 +65,18 @@ class Formula:
         variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
         return tuple(a.name for a in arguments if a.default is a.empty and a.kind not in variadic)
 
+    def renamed(self, names: Mapping[str, str]) -> Callable[..., Array]:
+        """The function, with arguments that have other names, given as {old: new}."""
+        outer = {own: names.get(own, own) for own in self.inputs}
+
+        def function(**given: Any) -> Array:
+            return self.function(**{own: given[name] for own, name in outer.items()})
+
+        kind = inspect.Parameter.KEYWORD_ONLY
+        arguments = [inspect.Parameter(name, kind) for name in dict.fromkeys(outer.values())]
+        vars(function)["__signature__"], function.__name__ = inspect.Signature(arguments), self.name
+        return function
+
     def call(self, scope: Scope) -> Any:
         """Whatever the function returns. Its errors are given their file and line."""
         try:

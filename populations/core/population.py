@@ -11,9 +11,9 @@ import numpy as np
 
 from bhpop.populations.core.binaries import (
     BINARY_COLUMNS,
-    COMPONENT_SPINS,
     REDSHIFT_COLUMNS,
     SPIN_RANGES,
+    SPIN_SETS,
     Limits,
     binary_columns,
 )
@@ -56,7 +56,7 @@ class Population:
     def spin_columns(self) -> tuple[str, ...]:
         """The spins that it is a density over."""
         spins = self.component.takes(SPIN_RANGES)
-        return ("chi_eff",) if "chi_eff" in spins else COMPONENT_SPINS if spins else ()
+        return next(names for names in SPIN_SETS if spins <= set(names))
 
     @cached_property
     def spinless(self) -> Population:

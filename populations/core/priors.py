@@ -52,6 +52,7 @@ class Parameter:
         domain: Where the model has meaning. Neither priors nor set values may leave it.
         label: In LaTeX, without dollar signs; by default, the name.
         elements: The names of a vector's elements; by default, their numbers from 0.
+        constraint: As for `Model`. It goes wherever this parameter does.
     """
 
     prior: Prior
@@ -61,6 +62,7 @@ class Parameter:
     domain: tuple[float, float] = (-math.inf, math.inf)
     label: str = ""
     elements: tuple[str, ...] = ()
+    constraint: Callable[..., Any] | None = None
 
     @property
     def fixed(self) -> bool:
@@ -76,6 +78,8 @@ class Parameter:
         """A copy that follows its parents' new names, and whose label and description say `tag`."""
         parents = tuple(names.get(name, name) for name in self.parents)
         copy = replace(self, prior=replace(self.prior, parents=parents)) if parents else self
+        if self.constraint:
+            copy = replace(copy, constraint=Formula(self.constraint).renamed(names))
         if not (tag and self.label):
             return copy
         label = f"{{{self.label}}}^{{{upright(tag)}}}"

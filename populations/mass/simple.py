@@ -8,13 +8,14 @@ from bhpop.populations.core.binaries import Limits
 from bhpop.populations.core.blocks import log_power_law, log_truncated_normal
 from bhpop.populations.core.components import log_density
 from bhpop.populations.core.numerics import Array
-from bhpop.populations.core.priors import uniform, uniform_mass
+from bhpop.populations.core.priors import uniform_mass
 from bhpop.populations.mass.pairing import LIGHTEST, power_law_pairing
+from bhpop.populations.mass.tapers import FALLING_SLOPE
 
 
 @log_density(
     normalised=True,
-    alpha=uniform(-4, 12, 3.5, r"\alpha", "m1 falls as m1^−alpha"),
+    alpha=FALLING_SLOPE,
     m_min=LIGHTEST,
     m_max=uniform_mass(30, 100, 80.0, r"m_\mathrm{max}", "end of the power law"),
 )

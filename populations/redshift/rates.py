@@ -13,6 +13,12 @@ def power_law_rate(log1p_redshift: Array, kappa: Array) -> Array:
     return kappa * log1p_redshift
 
 
+# Under the name and the prior that the LVK's models give it.
+lvk_power_law_rate = power_law_rate.renamed(kappa="lamb").with_parameters(
+    {"lamb": uniform(-10, 10, 3.0, r"\kappa", "the rate grows as (1 + z)^lamb")}
+)
+
+
 @log_density(
     lambda_z=bounded_normal(2.7, 2, -1.3, 6.7, 4.0, r"\lambda", "low-redshift slope of the rate"),
     dkappa=bounded_normal(2.9, 2, 1, 6.9, 3.0, r"\kappa - \lambda", "its fall beyond the peak"),

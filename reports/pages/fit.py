@@ -15,6 +15,7 @@ from bhpop.reports.plots.style import AXIS_LABELS, RATE_UNIT
 from bhpop.reports.tables.text import (
     TextTable,
     comparison_table,
+    cut_note,
     growth_finding,
     interval,
     membership_table,
@@ -178,9 +179,8 @@ def fit_page(fit: PosteriorCurves, summary: Summary) -> Page:
         "Monte Carlo error": _monte_carlo_table(summary),
         "Model": _described_model_table(fit, summary),
     }
-    return Page(
-        f"Fit of {fit.model.name}", f"{answer}. {prior_note(summary)}".strip(), plots, tables
-    )
+    answer = " ".join(filter(None, [f"{answer}.", cut_note(summary), prior_note(summary)]))
+    return Page(f"Fit of {fit.model.name}", answer, plots, tables)
 
 
 def comparison_page(rows: Sequence[Summary], spectra: Mapping[str, Summary]) -> Page:

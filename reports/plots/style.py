@@ -18,6 +18,7 @@ AXIS_LABELS = {
     "mass_ratio": "Mass ratio q",
     "redshift": "Redshift z",
     "chi_eff": "Effective spin χeff",
+    "chi_p": "Precessing spin χp",
     "a_1": "Primary spin magnitude",
     "a_2": "Secondary spin magnitude",
     "cos_tilt_1": "Cosine of the primary's tilt",

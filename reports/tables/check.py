@@ -1,6 +1,8 @@
 """The tables of predictive checks, robustness, and the reproduced papers."""
 
+import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from bhpop.reports.tables.text import TextTable, data_note, span
@@ -80,19 +82,26 @@ def quoted_table(summary: Summary) -> TextTable:
         "Medians with 90% intervals; masses in M☉; rates in Gpc⁻³ yr⁻¹"
         + "; s_300 in keV barn" * carbon
         + ". The error is that of our posterior draws, without the noise of the samples and "
-        "injections."
+        f"injections.\n{data_source(summary)}"
     )
     return TextTable(("quantity", "paper", "here", "Monte Carlo error"), rows, note)
+
+
+def data_source(summary: Summary) -> str:
+    """Whether the data are the paper's own. A stand-in is known by its file's name."""
+    paths = [Path(event.get("path", "")) for event in summary["data"]["events"]]
+    if count := sum(bool(re.search("stand[-_]?in", path.name, re.I)) for path in paths):
+        return f"The data are a stand-in: the files of {count} events are not real posteriors."
+    if summary["official_data"]:
+        return "The data are the official releases."
+    return (
+        "The data are the user's files. Unless they are the paper's own, the numbers will differ."
+    )
 
 
 def data_table(summary: Summary) -> TextTable:
     """How the data differ from the paper's."""
     data, injections = summary["data"], summary["data"]["injections"]
-    origin = (
-        "The official releases."
-        if summary["official_data"]
-        else "Files given by the user. Unless they are the paper's own, the numbers will differ."
-    )
     differences = [
         f"{word} {', '.join(summary[key])}"
         for key, word in (("events_missing", "It lacks"), ("events_added", "It adds"))
@@ -101,7 +110,7 @@ def data_table(summary: Summary) -> TextTable:
     counts = [event["samples"] for event in data["events"]]
     samples = " to ".join(f"{count:,}" for count in sorted({min(counts), max(counts)}))
     rows = [
-        ["Source", origin],
+        ["Source", data_source(summary)],
         ["Events", f"{data_note(data)} {samples} samples each."],
         ["Against the paper's list", ". ".join(differences) or "The same events."],
         ["Injections", injections.get("path", "In memory").rpartition("/")[2]],

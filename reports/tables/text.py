@@ -136,6 +136,19 @@ def prior_note(summary: Mapping[str, Any]) -> str:
     return f"Set by the prior: {'; '.join(clauses)}." if clauses else ""
 
 
+def cut_note(summary: Mapping[str, Any]) -> str:
+    """The variance cut, if one was applied, and what it did."""
+    if not (cut := summary["diagnostics"].get("variance_cut")):
+        return ""
+    note = f"The likelihood is cut where the variance of ln L is above {cut['limit']:g}"
+    note += ", as these data needed" * cut.get("automatic", False)
+    if "removed_share" in cut:
+        note += f"; that removed {cut['removed_share']:.0%} of the posterior"
+    if "largest_shift" in cut:
+        note += f", and moved a quantile by at most {cut['largest_shift']:.2f} of its 90% width"
+    return f"{note}."
+
+
 def channels_note(summary: Mapping[str, Any]) -> str:
     """Each channel's share of all mergers."""
     shares = [f"{name} {span(q)}" for name, q in summary.get("branching_fractions", {}).items()]
@@ -167,14 +180,13 @@ def parameter_table(summary: Mapping[str, Any]) -> TextTable:
         note += f"; largest R-hat {max(r_hat.values()):.3f}; {divergences} divergences"
     if summary["growth_credibility"] is not None:
         note += f"; {growth_finding(summary)}"
-    if cut := summary["diagnostics"].get("variance_cut"):
-        note += f"; the variance cut removed {cut['removed_share']:.0%} of the posterior"
     if idle := summary["diagnostics"].get("runs_without_events"):
         note += (
             f"; the injections count the time of {', '.join(idle)}, from which no event was given"
         )
     sentences = [
         f"{note}.",
+        cut_note(summary),
         channels_note(summary),
         data_note(summary["data"]),
         limits_note(summary),

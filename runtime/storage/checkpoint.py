@@ -22,7 +22,7 @@ from bhpop.runtime.storage.formats import has_stamp, read_json, write_json
 # Two copies, since no part can be trusted without the settings that it was made with.
 SETTINGS = ("settings.json", "settings-copy.json")
 # A file is bhpop's own only if it has one of these names, and begins as bhpop begins it.
-_PART = r"(settings|settings-copy|clock|catalog-\d+)\.json|shard-\d+\.npy|checkpoint\.npz"
+_PART = r"(settings|settings-copy|clock|draws|catalog-\d+)\.json|shard-\d+\.npy|checkpoint\.npz"
 _BEGINNINGS = {".json": b'{\n "format": "bhpop-part"', ".npy": b"\x93NUMPY", ".npz": b"PK\x03\x04"}
 
 

@@ -18,6 +18,8 @@ from bhpop.simulators.sources.selection import REDSHIFT_CELLS, Selection
 from bhpop.simulators.stages import Stages
 
 SHAPE = (REDSHIFT_CELLS, 64, 64)
+# Places in each cell of m1 at which a narrow peak is sought: 0.1% apart in mass.
+PEAK_SEARCH = 64
 GAP_SCALE, SMALLEST_GAP = 0.25, -12.0
 
 
@@ -43,11 +45,19 @@ class DensityProposal:
     def _envelope(self, channel: Population) -> Array:
         places = jnp.ix_(*(jnp.linspace(1e-6, 1 - 1e-6, n + 1) for n in SHAPE))
         corners = self._weigh(channel, *places)[3]
-        envelope = cell_max(corners, (1, 2))
+        envelope = cell_max(corners, (1, 2)) + self._hidden_peaks(channel)[:, None]
         # Where the lightest binaries begin inside a cell, its corners miss the peak at small gaps.
         occupied = (corners > -jnp.inf).any(axis=2, keepdims=True)
         begins = occupied[:, 1:] & ~occupied[:, :-1]
         return jnp.where(begins, jax.lax.cummax(envelope, axis=2, reverse=True), envelope)
+
+    def _hidden_peaks(self, channel: Population) -> Array:
+        """For each cell in m1: how far ln(weight) rises inside it, above both of its ends."""
+        places = (jnp.arange(SHAPE[1])[:, None] + jnp.linspace(0, 1, PEAK_SEARCH)) / SHAPE[1]
+        near_equal = jnp.full_like(places, 0.35)
+        rows = self._weigh(channel, near_equal, places.clip(1e-6, 1 - 1e-6), near_equal)[3]
+        rise = rows.max(axis=1) - jnp.maximum(rows[:, 0], rows[:, -1])
+        return jnp.where(jnp.isfinite(rise), rise, 0)
 
     def _weigh(
         self, population: Population, for_redshift: Array, for_mass: Array, for_gap: Array

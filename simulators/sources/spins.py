@@ -14,7 +14,6 @@ from bhpop.populations.core.binaries import (
 )
 from bhpop.populations.core.formula import Draws
 from bhpop.populations.model import Model
-from bhpop.populations.spin.isotropic import log_isotropic_chi_eff
 from bhpop.runtime.errors import ModelError
 from bhpop.simulators.detector.sensitivity import Detector
 from bhpop.simulators.measurement.observations import (
@@ -74,12 +73,13 @@ def posterior_with_spins(
     """One event's posterior over the spin coordinates `names` too."""
     width = detector.widths["chi_eff"](data.log_chirp, data.snr)
     scores = rng.normal(size=(5, count))
-    if names == ("chi_eff",):
+    if "chi_eff" in names:
         samples = posterior_samples(detector, data, scores)
         chi_eff = truncated_normal(observed_chi_eff, width, -1.0, 1.0, scores[4])
-        # A flat prior in chi_eff, stated relative to isotropic spins as `Samples` requires.
-        log_prior = samples.log_prior - log_isotropic_chi_eff(chi_eff, samples.mass_ratio, 1.0)
-        return replace(samples, log_prior=log_prior, spins={"chi_eff": chi_eff})
+        spins = {"chi_eff": chi_eff} | uniform_spins(names[1:], count, rng)
+        # A flat prior in these, stated relative to isotropic spins as `Samples` requires.
+        log_prior = samples.log_prior - samples.log_isotropic_spins(spins)
+        return replace(samples, log_prior=log_prior, spins=spins)
     # Under isotropic spins chi_eff ties the mass ratio to them, so both are rejected together.
     kept = np.empty((1 + len(COMPONENT_SPINS), 0))
     for _ in range(MAX_ROUNDS):

@@ -1,7 +1,6 @@
 """The analyses of Golomb, Isi & Farr 2024 (G), arranged from bhpop's parts."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from bhpop.catalogs.posterior import Posterior
 from bhpop.populations import registry
 from bhpop.populations.core.binaries import COMPONENT_SPINS
 from bhpop.populations.model import Model
-from bhpop.populations.redshift.rates import madau_dickinson_rate
 from bhpop.studies.papers.quoted import Jobs, Row, have_spins, interval_row, probability_row
 from bhpop.studies.posterior.carbon import MEASURED_S_300, GapEdge
 from bhpop.studies.posterior.curves import PosteriorCurves
@@ -60,14 +58,11 @@ def jobs(
 
 def models() -> dict[str, Model]:
     """The paper's models without spins, by the name of their fit."""
-    peak = registry.model("power-law-peak")
-    parameters = {n: p for n, p in peak.parameters.items() if n != "lamb"}
-    parameters |= madau_dickinson_rate.parameters
     return {
         "progenitor": registry.model("progenitor"),
         "evolving": registry.model("evolving-progenitor"),
         "wide": registry.model("evolving-progenitor", priors={"m_tr_dot": "Uniform(-50, 60)"}),
-        "power-law-peak": replace(peak, rate=madau_dickinson_rate, parameters=parameters),
+        "power-law-peak": registry.model("power-law-peak", rate_law="madau-dickinson"),
     }
 
 

@@ -23,7 +23,8 @@ def bayes_factors(fits: Mapping[str, Summary]) -> list[dict[str, Any]]:
                     f"{label}: was fitted to other {data} than {first_label}; "
                     "evidences of different data cannot be compared"
                 )
-        if fit["settings"]["max_variance"] != first["settings"]["max_variance"]:
+        # A fit without a cut has at most 5% of its evidence beyond a variance of 1.
+        if (fit["settings"]["max_variance"] or 1) != (first["settings"]["max_variance"] or 1):
             raise InputError(f"{label}: has another variance cut than {first_label}")
     ranked = sorted(fits.items(), key=lambda entry: -entry[1]["log_evidence"])
     best = ranked[0][1]

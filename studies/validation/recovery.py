@@ -43,7 +43,10 @@ class RecoveryJob:
     def _posterior(self, rng: np.random.Generator, data: MockData) -> tuple[Likelihood, Posterior]:
         likelihood = Likelihood(self.model, data.events, data.injections)
         if self.estimator is None:
-            return likelihood, fit_exactly(likelihood, EFFECTIVE_DRAWS, rng).posterior
+            # A cut would bias the ranks, and a mock's data can be enlarged instead.
+            return likelihood, fit_exactly(
+                likelihood, EFFECTIVE_DRAWS, rng, max_variance=np.inf
+            ).posterior
         posterior = self.estimator.posterior(data.events, 4 * EFFECTIVE_DRAWS, rng)
         some = self.model.values_of(posterior.spread(RANKED_NEURAL_DRAWS).draws)
         return likelihood, replace(posterior, stats={"log_likelihood": likelihood(some)})

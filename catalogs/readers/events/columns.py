@@ -17,7 +17,7 @@ from bhpop.catalogs.readers.events.sampling_priors import (
 from bhpop.catalogs.readers.events.spin_priors import RELEASED_MAX_SPIN
 from bhpop.catalogs.readers.events.spins import read_spins
 from bhpop.catalogs.samples import Samples, SourceFrame, require_rows
-from bhpop.populations.core.binaries import COMPONENT_SPINS, SPIN_RANGES, log_primary_over_chirp
+from bhpop.populations.core.binaries import SPIN_RANGES, SPIN_SETS, log_primary_over_chirp
 from bhpop.populations.redshift.cosmology import LVK_NAME, Cosmology, choose_cosmology
 from bhpop.runtime.errors import InputError
 
@@ -47,12 +47,11 @@ def gwpopulation_samples(
     """Source-frame columns, with `prior` or `ln_prior` as the density over exactly those."""
     _require_positive(columns, place)
     spins = {name: columns[name] for name in SPIN_RANGES if name in columns}
-    if set(spins) not in (set(), {"chi_eff"}, set(COMPONENT_SPINS)) or ("mass_2" in columns) == (
-        "mass_ratio" in columns
-    ):
+    if set(spins) not in map(set, SPIN_SETS) or ("mass_2" in columns) == ("mass_ratio" in columns):
         raise InputError(
             f"{place}: cannot tell what `prior` is a density over; keep only those columns: one of "
-            "mass_ratio and mass_2, and either no spin, chi_eff, or all four components"
+            "mass_ratio and mass_2, and either no spin, chi_eff, chi_eff with chi_p, or all four "
+            "components"
         )
     mass_1 = columns["mass_1"]
     log_prior = columns["ln_prior"] if "ln_prior" in columns else np.log(columns["prior"])

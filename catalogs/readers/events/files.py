@@ -56,7 +56,7 @@ def read_events(
     """Read event files, the files in folders, or pandas frames (in a list, or a dict by name).
 
     Args:
-        select: Keep the events of a named list: gwtc2 (44), o3 (59) or gwtc3 (69).
+        select: Keep the events of a named list: gwtc2 (44), o3 (59), gwtc3 (69) or gwtc4 (153).
         gwosc_tables: Or keep those that pass the next two limits in these GWOSC tables.
         max_far: False alarms a year, for events and for injections alike.
         min_secondary_mass: The median of the lighter mass, in M☉.

@@ -43,6 +43,9 @@ def read_spins(
         raise InputError(f"{place}: dividing out its spin prior takes chi_eff, or chi_1 and chi_2")
     usable = ["chi_eff"] if prior.aligned else SPIN_RANGES
     spins = {name: known[name] for name in usable if name in known}
+    # An analysis without precession may list chi_p as zeros or blanks.
+    if not np.any(spins.get("chi_p", 0) > 0):
+        spins.pop("chi_p", None)
     return spins, prior, prior.log_over_isotropic(known, ratio, place)
 
 

@@ -41,7 +41,7 @@ def _require_known_spins(table: InjectionTable) -> None:
         return
     known = table.own_name("chi_eff")
     for own in filter(SPIN_LIKE.fullmatch, table.own_names):
-        if own != known and table.length(own) > 1:
+        if own not in (known, table.own_name("chi_p")) and table.length(own) > 1:
             raise InputError(
                 f"{table.place}: cannot tell whether its density is over {own}. It may be over "
                 "a_1, a_2, cos_tilt_1 and cos_tilt_2, over chi_eff, or over no spin; say which in "

@@ -32,6 +32,7 @@ ALIASES: dict[str, tuple[str, ...]] = {
     **{f"a_{b}": (f"a{b}",) for b in (1, 2)},
     **{f"cos_tilt_{b}": (f"cos_tilt{b}", f"costilt{b}") for b in (1, 2)},
     "chi_eff": ("chieff",),
+    "chi_p": ("chip",),
     **{name: (name.replace("spin", "spin_"),) for name in CARTESIAN},
     **dict.fromkeys(("prior", "ln_prior", "sampling_pdf"), ()),
     "weights": ("mixture_weight", "weight"),
