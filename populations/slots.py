@@ -1,6 +1,7 @@
 """The built-in spin and rate laws by name, and putting one into any model."""
 
 from dataclasses import replace
+from typing import Any
 
 from bhpop.populations.core.binaries import REDSHIFT_COLUMNS, SPIN_RANGES
 from bhpop.populations.core.components import Component, Product
@@ -55,4 +56,5 @@ def _with_law(model: Model, role: str, law: Component | None) -> Model:
         raise InputError(f"{model.name} and its new {role} law both have a parameter {name}")
     gone = model.parameters.keys() - kept.keys() - added.keys()
     derived = {n: f for n, f in model.derived.items() if gone.isdisjoint(Formula(f).inputs)}
-    return replace(model, parameters=kept | added, derived=derived, **{role: law})
+    changes: dict[str, Any] = {role: law}
+    return replace(model, parameters=kept | added, derived=derived, **changes)

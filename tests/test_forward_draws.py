@@ -41,6 +41,7 @@ def test_a_million_draws_match_the_density_at_the_corners_of_the_prior(name):
     assert min(chances) > FALSE_ALARM / len(chances)
 
 
+@pytest.mark.validate
 def test_a_million_draws_match_the_density_under_strong_evolution():
     p = chance("evolving-progenitor", {"m_tr_dot": 40})
     print("p-value:", p)

@@ -100,16 +100,16 @@ def test_interchangeable_peaks_get_equal_weight_and_the_right_evidence(count, sa
 def test_a_failed_fit_keeps_its_draws_for_the_rerun(sampler, mock, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     write_events(tmp_path / "events.h5", mock.events)
-    few = replace(mock.injections, samples=mock.injections.samples[:900])
+    few = replace(mock.injections, samples=mock.injections.samples[:1400])
     write_injections(tmp_path / "few.h5", few)
-    command = "fit --model truncated --fix m_min=5 m_break=60 beta=1 --min-mass 3 --max-mass 80 "
+    command = "fit --model truncated --fix m_min=5 m_break=60 beta=1 --min-mass 5 --max-mass 80 "
     command += "--events events.h5 --injections few.h5 --no-report --out out"
     assert main(command.split()) == 1
     assert "from the injections" in capsys.readouterr().err and not (tmp_path / "out").exists()
     assert main([*command.split(), "--max-variance", "1", "--sampler", sampler]) == 0
     assert "Starting from the draws" in capsys.readouterr().err
     assert not (tmp_path / "out.unfinished").exists()
-    model = bhpop.model("truncated", priors=FIXED, min_mass=3, max_mass=80)
+    model = bhpop.model("truncated", priors=FIXED, min_mass=5, max_mass=80)
     afresh = bhpop.fit(model, mock.events, few, max_variance=1)
     resumed = json.loads((tmp_path / "out/summary.json").read_text())
     assert gaps(afresh, resumed["parameters"])[0][0] < 0.08

@@ -28,7 +28,8 @@ def case(name, spin, check):
     """Compiling a simulator or a gradient takes seconds, so models that are like another wait."""
     title = Path(name).name
     waits = title not in ("progenitor", "power-law-peak", "two_channels.py")
-    marks = [pytest.mark.validate] * (waits and check in ("forward_draws", "finite_gradients"))
+    slow = check in ("forward_draws", "finite_gradients") or spin or "spline" in title
+    marks = [pytest.mark.validate] * bool(waits and slow)
     return pytest.param(name, spin, check, marks=marks, id=f"{title}-{spin}-{check}")
 
 

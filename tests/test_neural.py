@@ -203,6 +203,7 @@ def test_real_events_in_the_wrong_mass_frame_are_refused(real):
         bhpop.infer(SHIPPED, Catalog(list(map(unredshifted, events))))
 
 
+@pytest.mark.validate
 def test_training_resumes_and_refuses_changed_settings(small_model, tmp_path, monkeypatch):
     options, honest = (
         SMALL | {"catalogs": 512, "work_folder": tmp_path / "work"},
@@ -225,6 +226,7 @@ def test_training_resumes_and_refuses_changed_settings(small_model, tmp_path, mo
     assert losses[0] == first > losses[-1]
 
 
+@pytest.mark.validate
 def test_a_short_training_leaves_a_log_empty(small_model, capsys):
     bhpop.show_progress()
     bhpop.train(small_model, **SMALL, minutes=1e-3)

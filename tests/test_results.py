@@ -102,11 +102,8 @@ def test_a_saved_fit_comes_back_and_opens_in_arviz(fit, tmp_path):
     assert opened.sample_stats["log_likelihood"].size == len(fit.posterior)
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["density.py"]
-    + [pytest.param(f"remnant_{n}.py", marks=pytest.mark.validate) for n in ("table", "map")],
-)
+@pytest.mark.validate
+@pytest.mark.parametrize("name", ["density.py", "remnant_table.py", "remnant_map.py"])
 def test_an_own_model_is_simulated_fitted_and_never_run_from_a_saved_file(name, tmp_path):
     mock = bhpop.simulate(EXAMPLES / name, n_events=40)
     fit = bhpop.fit(EXAMPLES / name, mock.events, mock.injections, effective_draws=200)

@@ -48,7 +48,9 @@ def largest_gap(fit, expected):
     return gaps(fit, expected)[0]
 
 
-@pytest.mark.parametrize("sampler", ["importance", "smc", "nuts"])
+@pytest.mark.parametrize(
+    "sampler", ["importance", "smc", pytest.param("nuts", marks=pytest.mark.validate)]
+)
 def test_sampler_matches_a_grid(sampler, two_slopes, mock, grid):
     quantiles, log_evidence, mean_rate = grid
     fit = bhpop.fit(two_slopes, mock.events, mock.injections, sampler=sampler)
@@ -114,8 +116,8 @@ def test_nuts_refuses_a_hard_edge(name, edge, mock):
 
 
 def test_monte_carlo_error_fails_a_fit_and_the_cut_reports_what_it_removed(two_slopes, mock):
-    few = replace(mock.injections, samples=mock.injections.samples[:900])
-    model = bhpop.model(two_slopes, min_mass=3, max_mass=80)
+    few = replace(mock.injections, samples=mock.injections.samples[:1400])
+    model = bhpop.model(two_slopes, min_mass=5, max_mass=80)
     with pytest.raises(MonteCarloError, match=r"from the injections.*or --max-variance 1"):
         bhpop.fit(model, mock.events, few)
     fit = bhpop.fit(model, mock.events, few, max_variance=1)
@@ -125,7 +127,7 @@ def test_monte_carlo_error_fails_a_fit_and_the_cut_reports_what_it_removed(two_s
 
 def test_a_harmless_cut_is_applied_unasked_and_named(mock):
     few = replace(mock.injections, samples=mock.injections.samples[:1400])
-    model = bhpop.model("truncated", priors=SMOOTH, min_mass=3, max_mass=80)
+    model = bhpop.model("truncated", priors=SMOOTH, min_mass=5, max_mass=80)
     fit = bhpop.fit(model, mock.events, few)
     cut = fit.info["diagnostics"]["variance_cut"]
     assert cut["automatic"] and cut["removed_share"] > 0.05 and cut["largest_shift"] <= 0.08

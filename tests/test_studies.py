@@ -127,6 +127,7 @@ def test_an_event_wholly_beyond_the_limits_keeps_one_valid_term_of_no_weight():
     assert np.isneginf(sums.log_weight).tolist() == [True, *[False] * 8, True]
 
 
+@pytest.mark.validate
 def test_a_small_recovery_is_calibrated_and_narrows_with_size(tmp_path):
     study = bhpop.recover(MODEL, catalogs=8, n_events=[10, 40])
     assert (
@@ -171,14 +172,14 @@ def test_a_wrong_model_shows_as_bias():
 def test_noisy_fits_get_more_data_and_failed_ones_are_counted(monkeypatch):
     honest, sizes = recovery.fit_exactly, {}
 
-    def moody(likelihood, *options):
+    def moody(likelihood, *options, **named):
         seen = sizes.setdefault(len(likelihood.events), [])
         seen.append(len(likelihood.injections))
         if len(likelihood.events) == 11:
             raise FitError("planted")
         if len(seen) == 1:
             raise MonteCarloError("planted")
-        return honest(likelihood, *options)
+        return honest(likelihood, *options, **named)
 
     monkeypatch.setattr(recovery, "fit_exactly", moody)
     study = bhpop.recover(MODEL, catalogs=1, n_events=[10, 11])

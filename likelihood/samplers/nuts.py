@@ -78,6 +78,7 @@ class _Chains:
 
     def __init__(self, search: AdaptiveSampler) -> None:
         self.search, first = search, self._surrogate(search)
+        self.draws: list[list[Any]] = []
 
         def potential(stack: Any) -> Array:
             def energy(latent: Array) -> Array:
@@ -91,7 +92,11 @@ class _Chains:
         initialise, transition = hmc(potential_fn_gen=potential, algo="NUTS")
 
         def start(latent: Array, key: Array, covariance: Array, stack: Any) -> Any:
-            options = {"dense_mass": True, "adapt_mass_matrix": False, "max_tree_depth": 8}
+            options: dict[str, Any] = {
+                "dense_mass": True,
+                "adapt_mass_matrix": False,
+                "max_tree_depth": 8,
+            }
             options |= {"inverse_mass_matrix": covariance, "model_args": (stack,), "rng_key": key}
             return initialise(latent, STAGES[-1], step_size=0.3, target_accept_prob=0.85, **options)
 

@@ -128,7 +128,7 @@ class Particles:
 
     def move(self, memory: float, most: int, least: int = 0) -> None:
         """Step until no axis is correlated with its start by more than `memory`."""
-        rng, count, snapshots = self.rng, 2 * self.size, []
+        rng, count, snapshots = self.rng, 2 * self.size, list[np.ndarray]()
         start = now = self._standardised()
         for step in range(most):
             if step % (REFIT_STEPS // 2) == 0:

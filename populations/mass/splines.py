@@ -116,11 +116,15 @@ def power_law_and_spline(
 @log_density(
     tau_m=_stiffness(2, 1000, "m1"),
     c_m=Parameter(
-        lambda tau_m: smoothing_prior(64, 6, tau_m), description="coefficients of ln p(m1)"
+        lambda tau_m: smoothing_prior(64, 6, tau_m),
+        description="coefficients of ln p(m1)",
+        label="c^m",
     ),
     tau_q=_stiffness(1, 100, "q"),
     c_q=Parameter(
-        lambda tau_q: smoothing_prior(18, 4, tau_q), description="coefficients of ln p(q)"
+        lambda tau_q: smoothing_prior(18, 4, tau_q),
+        description="coefficients of ln p(q)",
+        label="c^q",
     ),
 )
 def b_spline_masses(
@@ -137,7 +141,9 @@ def b_spline_masses(
     lamb=Parameter("Normal(0, 3)", 2.7, "", "slope of the rate in 1 + z", label=r"\kappa"),
     tau_z=_stiffness(1, 10, "z"),
     c_z=Parameter(
-        lambda tau_z: smoothing_prior(18, 1, tau_z), description="coefficients of ln(its excess)"
+        lambda tau_z: smoothing_prior(18, 1, tau_z),
+        description="coefficients of ln(its excess)",
+        label="c^z",
     ),
 )
 def b_spline_rate(

@@ -20,6 +20,8 @@ from bhpop.simulators.stages import Stages
 SHAPE = (REDSHIFT_CELLS, 64, 64)
 # Places in each cell of m1 at which a narrow peak is sought: 0.1% apart in mass.
 PEAK_SEARCH = 64
+# The bound's own margin covers a rise of this much in ln(weight).
+SMALL_RISE = 0.2
 GAP_SCALE, SMALLEST_GAP = 0.25, -12.0
 
 
@@ -57,7 +59,7 @@ class DensityProposal:
         near_equal = jnp.full_like(places, 0.35)
         rows = self._weigh(channel, near_equal, places.clip(1e-6, 1 - 1e-6), near_equal)[3]
         rise = rows.max(axis=1) - jnp.maximum(rows[:, 0], rows[:, -1])
-        return jnp.where(jnp.isfinite(rise), rise, 0)
+        return jnp.where(jnp.isfinite(rows).all(axis=1) & (rise > SMALL_RISE), rise, 0)
 
     def _weigh(
         self, population: Population, for_redshift: Array, for_mass: Array, for_gap: Array
