@@ -143,6 +143,7 @@ def curves(population, values):
     )
 
 
+@pytest.mark.validate
 def test_weights_are_branching_fractions_whatever_the_scale_and_whatever_multiplies_them():
     bump = bhpop.density(
         lambda mass_1, redshift: 1e5 * (1 + redshift) * jnp.exp(-((mass_1 - 30) ** 2) / 20)

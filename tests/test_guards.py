@@ -116,6 +116,7 @@ def test_an_event_partly_beyond_the_limits_is_named(o3):
     assert shares == {"GW190521_030229": pytest.approx(0.26, abs=0.02)}
 
 
+@pytest.mark.validate
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_every_model_reaches_300_solar_masses(name):
     model = bhpop.model(name, max_mass=300)

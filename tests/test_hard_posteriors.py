@@ -125,7 +125,9 @@ def test_thinned_data_give_the_same_posterior(monkeypatch):
     thin = bhpop.fit(model, mock.events, mock.injections)
     sizes = [fit.info["diagnostics"]["terms_summed"] for fit in (thin, whole)]
     assert sizes[0] < sizes[1] / 2
-    assert gaps(thin, whole.info["parameters"])[0][0] < 0.06
+    assert gaps(thin, {n: whole.info["parameters"][n] for n in model.free_parameters})[0][0] < 0.06
+    # With 12 events the rate's upper quantile is mostly the noise of its Gamma draws.
+    assert thin.posterior["rate"].mean() == pytest.approx(whole.posterior["rate"].mean(), rel=0.03)
     assert thin.log_evidence == pytest.approx(whole.log_evidence, abs=0.1)
     exact = bhpop.Likelihood(model, mock.events, mock.injections).evaluate(
         model.values_of(thin.posterior.spread(200).draws)

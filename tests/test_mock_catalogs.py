@@ -18,6 +18,7 @@ from bhpop.studies.validation.sizing import sized_data
 SMALL = {"n_samples": 20, "n_injections": 20_000}
 
 
+@pytest.mark.validate
 @pytest.mark.parametrize("spin", ["none", "gaussian-chi-eff", "fiducial"])
 def test_injections_of_a_plan_count_the_detections_that_the_simulator_draws(spin):
     model = bhpop.model("truncated", spin=spin)
@@ -79,6 +80,7 @@ def test_values_outside_the_priors_are_simulated():
     assert mock.truth["m_min"] == 20 and mock.sources["mass_2"].min() >= 20
 
 
+@pytest.mark.validate
 @pytest.mark.parametrize("name", ["progenitor", "truncated"])
 def test_nothing_detectable_is_an_error(name):
     with pytest.raises(bhpop.BhpopError, match="no sources that o3 × 1e-09 can detect"):

@@ -27,7 +27,7 @@ def trial(name, spin):
 def case(name, spin, check):
     """Compiling a simulator or a gradient takes seconds, so models that are like another wait."""
     title = Path(name).name
-    waits = title not in ("progenitor", "power-law-peak", "two_channels.py")
+    waits = title not in ("progenitor", "two_channels.py")
     slow = check in ("forward_draws", "finite_gradients") or spin or "spline" in title
     marks = [pytest.mark.validate] * bool(waits and slow)
     return pytest.param(name, spin, check, marks=marks, id=f"{title}-{spin}-{check}")
@@ -88,6 +88,7 @@ def test_nan_in_a_corner_that_the_first_check_misses_still_stops_the_likelihood(
         likelihood({"alpha": [2.0, 2.5]})
 
 
+@pytest.mark.validate
 def test_the_checks_can_fail():
     with pytest.raises(bhpop.BhpopError, match="claims to be normalised"):
         bhpop.verify_model(own(plain, normalised=True))

@@ -129,11 +129,16 @@ def mass_function_by_quadrature(m, z, v):
     [
         {},
         {"sigma": 0.05, "dm_max": 0.5, "b": -2.1, "m_tr": 20, "m_tr_dot": 8},
-        {"sigma": 0.4, "dm_max": 7, "a": 6.35, "m_tr": 50, "c": 0},
-        {"m_tr_dot": 40, "sigma": 0.05},
-        {"m_tr_dot": -35},
-        {"sigma": 0.05, "dm_max": 0.5, "b": -2.1, "m_tr": 50, "m_tr_dot": 8},
-        {"sigma": 0.015},
+        *(
+            pytest.param(changes, marks=pytest.mark.validate)
+            for changes in (
+                {"sigma": 0.4, "dm_max": 7, "a": 6.35, "m_tr": 50, "c": 0},
+                {"m_tr_dot": 40, "sigma": 0.05},
+                {"m_tr_dot": -35},
+                {"sigma": 0.05, "dm_max": 0.5, "b": -2.1, "m_tr": 50, "m_tr_dot": 8},
+                {"sigma": 0.015},
+            )
+        ),
     ],
 )
 def test_progenitor_density_matches_direct_integration(changes):

@@ -280,6 +280,7 @@ def assert_passes_through(table, masses, remnants):
     assert found == pytest.approx(remnants, rel=0.01)
 
 
+@pytest.mark.validate
 def test_every_published_table_loads(data):
     folder = data / "stellar"
     for path in folder.glob("ssptools/*/*.dat"):
