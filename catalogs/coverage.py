@@ -129,8 +129,9 @@ def require_no_holes(model: Model, events: Catalog, injections: Injections) -> N
     for group in ([(axis,) for axis in fine], combinations([axis.coarse() for axis in fine], 2)):
         size, axes, spans = max(map(_largest_hole, group), key=lambda hole: hole[0])
         bounds = list(zip(axes, spans, strict=True))
-        if size > least and _count_around(bounds, found) >= MIN_EXPECTED_INJECTIONS:
-            inside = np.all([(a.samples >= i) & (a.samples < j) for a, (i, j) in bounds], axis=0)
+        inside = np.all([(a.samples >= i) & (a.samples < j) for a, (i, j) in bounds], axis=0)
+        held_there = {axis.name: samples[axis.name][inside] for axis in axes}
+        if size > least and _count_around(held_there, found) >= MIN_EXPECTED_INJECTIONS:
             shares = np.bincount(owners[inside], minlength=len(events)) / SAMPLES_PER_EVENT
             held = {n: s for n, s in zip(events.names, shares.tolist(), strict=True) if s > 0.005}
             raise InputError(
@@ -141,9 +142,12 @@ def require_no_holes(model: Model, events: Catalog, injections: Injections) -> N
             )
 
 
-def _count_around(bounds: Sequence[tuple[_Axis, tuple[int, int]]], found: Columns) -> int:
-    """The injections that are no farther from a box than it is wide."""
-    ranges = [(found[axis.name], *axis.edges[list(span)]) for axis, span in bounds]
+def _count_around(samples: Columns, found: Columns) -> int:
+    """The injections that are no farther from the samples in a box than those are spread.
+
+    The box itself may be wide where no binary can be, as beside one loud, nearby event.
+    """
+    ranges = [(found[name], column.min(), column.max()) for name, column in samples.items()]
     near = [(x > 2 * low - high) & (x < 2 * high - low) for x, low, high in ranges]
     return int(np.all(near, axis=0).sum())
 

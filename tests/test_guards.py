@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import bhpop
+from bhpop.catalogs.coverage import require_no_holes
 from bhpop.catalogs.events import Catalog, Event
 from bhpop.catalogs.posterior import Posterior
 from bhpop.catalogs.runs import mismatch_with_time
@@ -47,6 +48,19 @@ def keeping(injections, rule):
 def test_a_hole_in_the_injections_is_named_with_its_events(rule, region, gwtc3):
     with pytest.raises(bhpop.BhpopError, match=rf"no found injections.* at {region}.*GW\d+_"):
         bhpop.Likelihood(PEAK, gwtc3[0], keeping(gwtc3[1], rule))
+
+
+def test_a_loud_nearby_event_is_no_hole(o3):
+    events, injections = o3
+    rng, model = np.random.default_rng(0), bhpop.model("truncated")
+    for mass in (12, 20, 27, 35, 45):
+        lighter, heavier = np.sort(rng.normal(mass, 0.015 * mass, (2, 2000)), axis=0)
+        samples = Samples(heavier, lighter, rng.normal(120, 8, 2000), np.zeros(2000))
+        few = Catalog([*events.events[:19], replace(events.events[19], samples=samples)])
+        require_no_holes(model, few, injections)
+    with pytest.raises(bhpop.BhpopError, match="has no found injections"):
+        cut = replace(injections, samples=injections.samples[injections.samples.mass_ratio > 0.6])
+        require_no_holes(model, few, cut)
 
 
 def test_injections_that_stop_short_in_redshift_are_refused(gwtc3):
