@@ -131,7 +131,9 @@ def require_no_holes(model: Model, events: Catalog, injections: Injections) -> N
         bounds = list(zip(axes, spans, strict=True))
         inside = np.all([(a.samples >= i) & (a.samples < j) for a, (i, j) in bounds], axis=0)
         held_there = {axis.name: samples[axis.name][inside] for axis in axes}
-        if size > least and _count_around(held_there, found) >= MIN_EXPECTED_INJECTIONS:
+        # One loud, nearby event fits in a sliver of two quantities, where few injections belong.
+        large = size > max(least, (len(axes) - 1) * SAMPLES_PER_EVENT)
+        if large and _count_around(held_there, found) >= MIN_EXPECTED_INJECTIONS:
             shares = np.bincount(owners[inside], minlength=len(events)) / SAMPLES_PER_EVENT
             held = {n: s for n, s in zip(events.names, shares.tolist(), strict=True) if s > 0.005}
             raise InputError(

@@ -63,6 +63,15 @@ def test_a_loud_nearby_event_is_no_hole(o3):
         require_no_holes(model, few, cut)
 
 
+@pytest.mark.validate
+def test_a_nearby_event_of_a_narrow_peak_is_no_hole():
+    model = bhpop.model("power-law-peak")
+    truth = {name: column[0] for name, column in model.draw_prior(1, 165).items()}
+    mock = bhpop.simulate(model, truth, detector="gwtc2", n_events=20, seed=165)
+    assert mock.sources["redshift"].min() < 0.02
+    require_no_holes(model, mock.events, mock.injections)
+
+
 def test_injections_that_stop_short_in_redshift_are_refused(gwtc3):
     with pytest.raises(
         bhpop.BhpopError, match=r"GW190805.* z ≤ 0.6\).*injections that reach as far"
