@@ -27,6 +27,8 @@ from bhpop.studies.posterior.redshift_bins import HEAVY
 
 type Summary = Mapping[str, Any]
 PROGENITOR_LABEL = "Progenitor mass (M☉)"
+# A spline's coefficients would fill a corner plot with thousands of panels.
+LONGEST_VECTOR = 12
 BAND = "median and 90% credible band"
 
 
@@ -92,8 +94,10 @@ def progenitor_figure(fit: PosteriorCurves) -> Figure:
 
 
 def posterior_figure(fit: PosteriorCurves, names: Sequence[str] | None = None) -> Figure:
-    """A corner plot of `names`, by default the free parameters."""
-    names = names or fit.model.column_names()
+    """A corner plot of `names`, by default the free parameters, less any long vectors."""
+    vectors = (fit.model.column_names([name]) for name in fit.model.free_parameters)
+    short = [column for columns in vectors if len(columns) <= LONGEST_VECTOR for column in columns]
+    names = names or short or fit.model.column_names()[:LONGEST_VECTOR]
     return corner_figure(
         {fit.model.name: fit.posterior.draws}, names, fit.model.settings()["units"]
     )
