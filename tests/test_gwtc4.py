@@ -8,7 +8,10 @@ from helpers import gaps
 from scipy import integrate, interpolate
 
 import bhpop
+from bhpop.catalogs.posterior import Posterior
 from bhpop.populations.mass.splines import smoothing_prior
+from bhpop.reports.pages.fit import posterior_figure
+from bhpop.studies.posterior.curves import PosteriorCurves
 
 NAME = "broken-power-law-two-peaks"
 
@@ -89,6 +92,17 @@ def test_a_spline_finds_the_excess_near_35_solar_masses(name, real, tmp_path):
     print(name, credibility := np.mean(peak > (low + high) / 2))
     assert credibility > 0.95
     assert bhpop.load_fit(fit.save(tmp_path / "fit")).summary().rows == fit.summary().rows
+
+
+def test_the_corner_plot_leaves_out_a_splines_coefficients():
+    model = bhpop.model("power-law-spline")
+    curves = PosteriorCurves(model, Posterior(model.reported(model.draw_prior(200))))
+
+    def labels(*names):
+        return {text.get_text() for text in posterior_figure(curves, names).axes[0].texts}
+
+    assert "alpha" in labels() and not any("heights" in label for label in labels())
+    assert "heights[3]" in labels("alpha", "heights[3]")
 
 
 def test_any_model_takes_the_madau_dickinson_rate():
