@@ -56,23 +56,10 @@ docs: install
 # Rebuilds the shipped network.
 SHIPPED := evolving-progenitor
 estimator: install
-	$(BIN)/bhpop train --model $(SHIPPED) --detector o3 --minutes 26 --catalogs 192000 \
-		--out runs/estimator --overwrite
+	$(BIN)/bhpop train --model $(SHIPPED) --detector o3 --minutes 44 --out runs/estimator --overwrite
 	cp $(addprefix runs/estimator/,estimator.json detector.json weights.npz) sbi_runs/estimators/$(SHIPPED)
 
 # Rebuilds the built-in detectors from the public data in DATA.
 DATA ?= ../shared/data
-CALIBRATE := $(BIN)/bhpop calibrate --overwrite
-O3_NOISE := $(DATA)/noise/T2000012_aligo_O3actual_H1.txt $(DATA)/noise/T2000012_aligo_O3actual_L1.txt
 detectors: install
-	$(CALIBRATE) --injections $(DATA)/gwtc3/injections_o3.h5 --events $(DATA)/gwtc3/o3 \
-		--snr-tables $(DATA)/formats/GWTC-2.csv $(DATA)/formats/GWTC-3-confident.csv \
-		--noise $(O3_NOISE) --out runs/detectors/o3
-	$(CALIBRATE) --like runs/detectors/o3 --injections $(DATA)/gwtc2/injections.h5 \
-		--noise $(O3_NOISE) --out runs/detectors/gwtc2
-	$(CALIBRATE) --like runs/detectors/o3 --noise $(DATA)/noise/T2000012_aligo_O4high.txt \
-		--out runs/detectors/o4
-	$(CALIBRATE) --like runs/detectors/o3 --noise $(DATA)/noise/AplusDesign.txt \
-		--out runs/detectors/o5
-	for name in o3 gwtc2 o4 o5; do \
-		cp runs/detectors/$$name/detector.json simulators/detector/built_in/$$name.json; done
+	$(BIN)/python -m bhpop.simulators.detector.rebuild $(DATA) simulators/detector/built_in

@@ -131,6 +131,12 @@ def calls(request):
     }
 
 
+def value(request):
+    """Seconds for one value."""
+    call = jax.jit(build_likelihood(request, double=False).log_likelihood_ratio)
+    return median_seconds(lambda: jax.block_until_ready(call(TYPICAL)), 30)
+
+
 def fit(request):
     """The peer fit: nautilus at its leanest accurate setting, to 2,000 effective draws."""
     import nautilus
@@ -168,4 +174,4 @@ def versions(request):
 
 if __name__ == "__main__":
     logging.getLogger("bilby").setLevel(logging.ERROR)
-    serve(evaluate=evaluate, calls=calls, fit=fit, versions=versions)
+    serve(evaluate=evaluate, calls=calls, value=value, fit=fit, versions=versions)

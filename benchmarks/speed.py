@@ -19,7 +19,11 @@ LARGE_FITS = [
     ("broken-power-law-two-peaks", 153),
     ("power-law-spline", 69),
     ("b-spline", 69),
-    ("power-law-peak", 69, "--spin", "q-chi-eff"),
+    ("power-law-peak", 59, "--spin", "q-chi-eff", "--max-variance", "1"),
+    ("power-law-peak", 69, "--spin", "q-chi-eff", "--extra-injections", "--event-densities"),
+    (str(ROOT / "examples/two_channels.py"), 59),
+    (f"{HERE}/fourteen.py:notched", 59),
+    (f"{HERE}/fourteen.py:drifting", 59),
     ("power-law-peak", "59, with spins", "--spin", "gaussian-components", "--max-variance", "1"),
 ]
 MODELS = [name for name in BUILT_IN if name not in [fit[0] for fit in LARGE_FITS[:3]]]
@@ -84,38 +88,52 @@ def run_peer(options, task, request):
     return run_task("peer.py", task, request, python=options.peer_python)
 
 
+def peer_fit(options, model):
+    run = run_peer(options, "fit", real(options, 69) | {"model": model, "seed": 0})
+    title = f"The peer, {model}, {run.reply['calls']:,} calls"
+    row(title, 69, run.seconds, "", "", "", run.gigabytes, "")
+    return run
+
+
+def our_fit(options, peer, model, size, *flags):
+    arguments = ["fit", "--model", model, *files(real(options, size)), *into("fit", *flags)]
+    runs = (run_command(*arguments), None) if options.cold else cold_and_warm(*arguments)
+    if size == 69 and model in ("power-law-peak", HERE / "power_law.py") and "--spin" not in flags:
+        require_agreement(quantile_gap(OUT / "fit", peer), QUANTILE_LIMIT)
+    row(code(model, *flags), size, *times(*runs), peer.seconds / runs[0].seconds)
+
+
+def plain(options):
+    header("Fit", "Events", *TIMES, "Times sooner, cold")
+    peer = peer_fit(options, "power-law")
+    for flags in ((), ("--no-report",)):
+        our_fit(options, peer, HERE / "power_law.py", 69, *flags)
+
+
 def fits(options):
     header("Fit", "Events", *TIMES, "Times sooner, cold")
-
-    def peer_fit(model):
-        run = run_peer(options, "fit", real(options, 69) | {"model": model, "seed": 0})
-        title = f"The peer, {model}, {run.reply['calls']:,} calls"
-        row(title, 69, run.seconds, "", "", "", run.gigabytes, "")
-        return run
-
-    def our_fit(model, size, peer, *flags):
-        runs = cold_and_warm(
-            "fit", "--model", model, *files(real(options, size)), *into("fit", *flags)
-        )
-        if (
-            size == 69
-            and model in ("power-law-peak", HERE / "power_law.py")
-            and "--spin" not in flags
-        ):
-            require_agreement(quantile_gap(OUT / "fit", peer), QUANTILE_LIMIT)
-        row(code(model, *flags), size, *times(*runs), peer.seconds / runs[0].seconds)
-
-    peer = peer_fit("power-law")
-    for flags in ((), ("--no-report",)):
-        our_fit(HERE / "power_law.py", 69, peer, *flags)
-    peer = peer_fit("power-law-peak")
+    peer = peer_fit(options, "power-law-peak")
+    our_fit(options, peer, "power-law-peak", 69)
+    # Its whole fit of the stand-in would take hours.
+    value = run_peer(options, "value", real(options, 153)).reply
+    row("The peer: one value of its Power Law + Peak", 153, f"{value:.3f}", *[""] * 5)
+    for model, size, *flags in LARGE_FITS:
+        our_fit(options, peer, model, size, *flags, "--no-report")
     for model in MODELS:
         size = OWN_CATALOGS.get(model, 44 if model in BUILT_IN else 59)
-        our_fit(model, size, peer)
-        if model in OWN_CATALOGS:
-            our_fit(model, size, peer, "--no-report")
-    for model, size, *flags in LARGE_FITS:
-        our_fit(model, size, peer, *flags, "--no-report")
+        if model not in [large[0] for large in LARGE_FITS if large[0] != "power-law-peak"]:
+            our_fit(options, peer, model, size, "--no-report")
+    made = simulated("progenitor", 20_000, "--detector", "et")
+    row(
+        "`simulate --model progenitor --detector et`",
+        20_000,
+        *times(made, None),
+        peer.seconds / made.seconds,
+    )
+    run = run_command(
+        "fit", "--model", "progenitor", *files(mock(OUT / "mock")), *into("et", "--no-report")
+    )
+    row("Its fit", 20_000, *times(run, None), peer.seconds / run.seconds)
 
 
 def calls(options):
@@ -210,7 +228,7 @@ def commands(options):
         row(f"`{title}`", *times(*cold_and_warm(*words)))
 
 
-PARTS = {part.__name__: part for part in (fits, calls, mocks, scaling, commands)}
+PARTS = {part.__name__: part for part in (fits, plain, calls, mocks, scaling, commands)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
@@ -218,6 +236,7 @@ if __name__ == "__main__":
     add("--data", type=Path, default=ROOT.parent / "shared/data")
     add("--peer-python", type=Path, required=True, help="the interpreter of the peer's environment")
     add("--parts", nargs="+", choices=PARTS, default=PARTS)
+    add("--cold", action="store_true", help="skip the warm repeats of real fits")
     add("--sizes", nargs="+", type=int, default=[30, 100, 1000, 3000], help="of the mock catalogs")
     add("--large-models", nargs="+", default=["progenitor"], help="for mocks of over 100 events")
     options = parser.parse_args()

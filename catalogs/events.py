@@ -14,7 +14,7 @@ from bhpop.catalogs.weights import effective_size
 from bhpop.populations.core.binaries import chirp_mass
 from bhpop.runtime.errors import InputError, unknown
 
-MAX_EVENTS = 20_000
+MAX_EVENTS = 100_000
 MAX_SAMPLES = 200_000_000
 # An event's Monte Carlo error is the scatter of its own samples, and fewer than this understate it.
 MIN_EVENT_SAMPLES = 20

@@ -1,9 +1,9 @@
 """Binaries in the detector's frame, with the density that they were drawn under."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -124,7 +124,20 @@ class Samples:
 
     def flat(self) -> Samples:
         """Columns of (events, samples), event after event."""
-        return replace(self, **{name: getattr(self, name).ravel() for name in COLUMNS})
+        return self._mapped(np.ravel)
+
+    def single(self) -> Samples:
+        """In single precision, as files hold them."""
+        return self._mapped(lambda column: column.astype(np.float32))
+
+    def _mapped(self, change: Callable[[np.ndarray], np.ndarray]) -> Samples:
+        spins = {name: change(column) for name, column in self.spins.items()}
+        columns: dict[str, Any] = {name: change(getattr(self, name)) for name in COLUMNS}
+        return replace(self, **columns, spins=spins)
+
+    def over_isotropic(self) -> Samples:
+        """From a `log_prior` that is over the spins too, to one as this class defines it."""
+        return replace(self, log_prior=self.log_prior - self.log_isotropic_spins(self.spins))
 
     def chunks(self) -> list[Samples]:
         """Runs of rows that fit in the processor's cache."""

@@ -14,15 +14,24 @@ def effective_size(weights: np.ndarray) -> float:
 
 def relative_weights(log_weights: np.ndarray) -> np.ndarray:
     """Weights whose largest is 1, unless all are zero."""
-    peak = float(log_weights.max(initial=-1e300))
-    return np.exp(log_weights - peak)
+    log_weights = np.asarray(log_weights, float)
+    return np.exp(log_weights - float(log_weights.max(initial=-1e300)))
 
 
 def capped(weights: np.ndarray, count: int) -> np.ndarray:
     """Level the `count` largest weights, so that a few draws cannot dominate a fit."""
     positive = np.sort(weights[weights > 0])
-    level = float(positive[-min(count, len(positive))])
+    level = float(positive[-min(count, len(positive))]) if len(positive) else 0.0
     return weights.clip(max=level)
+
+
+def limited(weights: np.ndarray, share: float) -> np.ndarray:
+    """Weights that add up to 1, of which none is above `share` unless too few are positive."""
+    ordered = np.sort(weights[weights > 0])[::-1][: int(0.5 / share)]
+    rest = np.sort(weights).cumsum()[::-1][: len(ordered)]
+    levels = share * rest / (1 - share * np.arange(len(ordered)))
+    weights = weights.clip(max=max(levels.min(), ordered[-1]))
+    return np.asarray(weights / weights.sum())
 
 
 def weighted_quantiles(column: np.ndarray, weights: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -16,7 +16,23 @@ from bhpop.runtime.compute import serial_blas
 from bhpop.runtime.errors import ConvergenceError, FitError, InputError, MonteCarloError, unknown
 from bhpop.runtime.user_code import module_names
 
-VARIANCE_LIMIT, NOISY_SHARE_LIMIT = 1.0, 0.05
+NOISY_SHARE_LIMIT = 0.05
+# Beyond this many times the variance limit, spikes of noise can trap a sampler.
+SPIKE_FACTOR = 4.0
+_REMEDIES = (
+    "Use more posterior samples, or --event-densities",
+    "Use more samples and injections, or --event-densities with --extra-injections",
+    "Use more injections, or --extra-injections",
+)
+
+
+def variance_limit(events: int) -> float:
+    """The variance of ln L that a posterior tolerates: 1, as the LVK has it, to 1,000 events.
+
+    Noise shifts a posterior by about √(variance / events) standard deviations, since it acts over
+    a range that narrows as 1/√events. So larger catalogs may have more.
+    """
+    return max(1.0, (events - 800) / 200)
 
 
 @dataclass(frozen=True)
@@ -54,7 +70,8 @@ class PosteriorDraws:
     @property
     def noisy(self) -> np.ndarray:
         """Which of `rows` have too large a variance of ln L."""
-        return self.evaluation.variance[self.rows] > VARIANCE_LIMIT
+        limit = variance_limit(self.evaluation.effective_samples.shape[1])
+        return self.evaluation.variance[self.rows] > limit
 
     @property
     def too_noisy(self) -> bool:
@@ -126,12 +143,17 @@ def blame(draws: PosteriorDraws, target: Target, shift: float | None = None) -> 
     share = np.mean(from_injections[noisy] / evaluation.variance[noisy])
     samples = np.median(evaluation.effective_samples[noisy], axis=0)
     worst = ", ".join(f"{target.places[i]} ({samples[i]:.0f})" for i in np.argsort(samples)[:3])
+    limit = variance_limit(len(target.places))
+    remedy = _REMEDIES[int(share > 0.25) + int(share > 0.75)]
     cost = "" if shift is None else f", which moves a quantile by {shift:.2f} of its 90% width"
     error = MonteCarloError(
         f"the fit is dominated by Monte Carlo error: {draws.noisy.mean():.0%} of the posterior has "
-        f"a variance of ln L above {VARIANCE_LIMIT:g}. {share:.0%} of it is from the injections, "
-        f"and the fewest effective samples are in {worst}. Use more posterior samples, more "
-        f"injections, or --max-variance 1 to cut that region{cost}"
+        f"a variance of ln L above {limit:g}. {share:.0%} of it is from the injections, "
+        f"and the fewest effective samples are in {worst}. {remedy}, or "
+        f"--max-variance {limit:g} to cut that region{cost}"
     )
     error.latent = draws.latent[draws.rows]
+    error.injections_alone = bool(
+        np.mean((evaluation.variance - from_injections)[draws.rows] > limit / 2) < NOISY_SHARE_LIMIT
+    )
     return error

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from bhpop.likelihood.sums import EMPTY, combine, sums_of_draws, sums_of_one_draw
+from bhpop.likelihood.sums import EMPTY, Sums, combine, sums_of_draws, sums_of_one_draw, tile_sums
 from bhpop.likelihood.tiles import BLOCK_WIDTH, Layout, Tile, pack, tile_points
 from bhpop.likelihood.weighted_samples import WeightedSamples
 from bhpop.populations.core.formula import Draws, draw_count, select_draws
@@ -20,6 +20,7 @@ from bhpop.populations.core.population import CHUNK_DRAWS, CHUNK_POINTS, Populat
 from bhpop.populations.model import Model
 from bhpop.populations.validation import explain_invalid
 from bhpop.runtime.compute import Precision, threaded, using
+from bhpop.runtime.staging import Staged
 
 
 class Evaluation(NamedTuple):
@@ -60,12 +61,18 @@ class Evaluator:
     precision: Precision = "single"
     width: int = BLOCK_WIDTH
 
-    def _packed(self, size: int) -> tuple[Tile, Layout]:
-        return pack(self.samples, self.population.staged(self.precision).columns, self.width, size)
+    @property
+    def density(self) -> Staged:
+        """The population's, in two stages."""
+        return self.population.staged(self.precision)
+
+    @property
+    def _tile_columns(self) -> list[str]:
+        return self.density.columns
 
     @cached_property
     def _tiles(self) -> tuple[list[Tile], Layout]:
-        stack, layout = self._packed(tile_points())
+        stack, layout = pack(self.samples, self._tile_columns, self.width, tile_points())
         tiles = [jax.tree.map(itemgetter(tile), stack) for tile in range(len(stack.log_weight))]
         with using(self.precision):
             return jax.device_put(tiles), layout
@@ -74,15 +81,23 @@ class Evaluator:
     def stack(self) -> tuple[Tile, Layout]:
         """The data of `traced`. At twice the usual size, XLA spreads a tile over the cores."""
         with using(self.precision), jax.ensure_compile_time_eval():
-            return jax.device_put(self._packed(2 * tile_points()))
+            return jax.device_put(
+                pack(self.samples, self.density.columns, self.width, 2 * tile_points())
+            )
 
     @property
     def offset(self) -> float:
         """The constant that `traced` leaves out of ln L, to keep its digits."""
         return float((self.samples.log_scale[:-1] - self.samples.log_scale[-1]).sum())
 
+    def _sums(self, draws: Draws) -> Sums:
+        density, (tiles, layout) = self.density, self._tiles
+        return sums_of_draws(
+            density, lambda batch: [tile_sums(density, t, batch) for t in tiles], layout, draws
+        )
+
     def __call__(self, draws: Draws) -> Evaluation:
-        sums = sums_of_draws(self.population.staged(self.precision), *self._tiles, draws)
+        sums = self._sums(draws)
         allowed, log_scale = self.model.allowed(draws), self.samples.log_scale
         invalid = np.flatnonzero(allowed & ~(sums.log_total < np.inf).all(axis=1))
         if len(invalid):
@@ -90,18 +105,20 @@ class Evaluator:
             explain_invalid(self.model.name, self.population, self.samples.columns, first)
         value, variance = combine(sums)
         log_detections = sums.log_total[:, -1] + log_scale[-1]
+        by_event = sums.log_total[:, :-1] + log_scale[:-1] - log_detections.clip(min=EMPTY)[:, None]
+        kept = self.samples.log_weight.dtype
         return Evaluation(
             np.where(allowed, value + self.offset, -np.inf),
             variance,
-            1 / np.maximum(sums.inverse_size[:, :-1], 1e-30),
+            1 / np.maximum(sums.inverse_size[:, :-1], 1e-30, dtype=kept),
             1 / np.maximum(sums.variance[:, -1], 1e-30),
             log_detections,
-            sums.log_total[:, :-1] + log_scale[:-1] - log_detections.clip(min=EMPTY)[:, None],
+            by_event.astype(kept, copy=False),
         )
 
     def traced(self, values: Values, stack: tuple[Tile, Layout]) -> tuple[Array, Array, Array]:
         """For JAX to transform: ln L less `offset`, its variance, and ln(expected detections)."""
-        sums = sums_of_one_draw(self.population.staged(self.precision), *stack, values)
+        sums = sums_of_one_draw(self.density, *stack, values)
         value, variance = combine(sums)
         for rule in self.model.constraints:
             value = jnp.where(rule.call(self.population.scope({}, values)), value, -jnp.inf)

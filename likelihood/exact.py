@@ -52,6 +52,8 @@ class Likelihood:
         model = model.ending_by(coverage.max_mass)
         self.model = model.with_default_redshift(injections.default_redshift(model.cosmology))
         self.events, self.injections, self.precision = events, injections, precision
+        # What the sums go over. A cure for Monte Carlo error puts smoother data here.
+        self.summed = events, injections
         check_model(self.model, self.model.draw_prior(32), coverage)
         self.beyond_limits = shares_beyond_limits(self.model, events, injections)
         require_no_holes(model, events, injections)
@@ -60,7 +62,7 @@ class Likelihood:
     def full(self) -> Evaluator:
         """The sums over all samples and injections, which a fit of large data never needs."""
         model, precision = self.model, self.precision
-        samples = WeightedSamples.of_catalog(model, self.events, self.injections, precision)
+        samples = WeightedSamples.of_catalog(model, *self.summed, precision)
         return Evaluator(model, model.population, samples, precision)
 
     def evaluate(self, values: Mapping[str, Any]) -> Evaluation:

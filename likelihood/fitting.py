@@ -12,15 +12,21 @@ from bhpop.catalogs.runs import runs_without_events
 from bhpop.catalogs.weights import REPORTED
 from bhpop.likelihood.compression.surrogate import CatalogTarget
 from bhpop.likelihood.compression.thinning import catalog_target
-from bhpop.likelihood.engine import VARIANCE_LIMIT, PosteriorDraws, blame, sample_posterior
+from bhpop.likelihood.engine import (
+    SPIKE_FACTOR,
+    PosteriorDraws,
+    blame,
+    sample_posterior,
+    variance_limit,
+)
 from bhpop.likelihood.exact import Likelihood
 from bhpop.likelihood.proposals.warped import Distribution
+from bhpop.populations.core.formula import Draws, select_draws
 from bhpop.populations.core.marginals import log_reference_rate, log_total_rate
 from bhpop.runtime.compute import random_generator, warming_up
-from bhpop.runtime.errors import FitError, require_count, require_positive
+from bhpop.runtime.errors import FitError, SpikeError, require_count, require_positive
 
-# A stated cut is compared with one this much looser. With none, a sampler would chase noise.
-UNCUT_DRAWS, LOOSER_CUT = 500, 4
+UNCUT_DRAWS = 500
 # The LVK's cut is applied unasked only if it moves no quantile by this share of its 90% width.
 HARMLESS_SHIFT = 0.08
 
@@ -53,7 +59,8 @@ def fit_exactly(
         require_positive("the variance cut", max_variance)
     target = catalog_target(likelihood, rng := random_generator(seed))
     full, one, events = target.full, likelihood.model.draw_prior(1), likelihood.events
-    limit = max_variance or likelihood.model.max_variance
+    usual, own, spikes = variance_limit(len(events)), likelihood.model.max_variance, False
+    limit, loose = max_variance or (own and own * usual), SPIKE_FACTOR * usual
     sample = partial(sample_posterior, target, effective_draws, rng, sampler=sampler)
     with warming_up(
         lambda: full(one),
@@ -61,17 +68,23 @@ def fit_exactly(
         lambda: log_reference_rate(full.population, one),
     ):
         allowed = noise_allowed or limit is None
-        draws = sample(start=start, max_variance=limit or np.inf, noise_allowed=allowed)
+        try:
+            draws = sample(start=start, max_variance=limit or np.inf, noise_allowed=allowed)
+        except SpikeError:
+            if limit is not None:
+                raise
+            draws = sample(start=start, max_variance=loose, noise_allowed=True)
+            spikes = True
     cut: dict[str, Any] = {} if limit in (None, np.inf) else {"limit": limit}
-    if limit is None and draws.too_noisy and not noise_allowed:
-        cut = _effect_of_cut(draws, VARIANCE_LIMIT) | {"automatic": True}
+    if limit is None and (draws.too_noisy or spikes) and not noise_allowed:
+        cut = _effect_of_cut(draws, usual) | {"automatic": True}
         if not cut["largest_shift"] <= HARMLESS_SHIFT:
             raise blame(draws, target, cut["largest_shift"])
-        draws = sample(start=draws.proposal, max_variance=VARIANCE_LIMIT)
-    elif cut and limit != likelihood.model.max_variance:
+        draws = sample(start=draws.proposal, max_variance=usual)
+    elif cut and cut["limit"] < loose and max_variance not in (None, own):
         # Spikes of noise can defeat even a looser cut, and that is no fault of this fit.
         with suppress(FitError):
-            looser = {"start": draws.proposal, "max_variance": LOOSER_CUT * cut["limit"]}
+            looser: dict[str, Any] = {"start": draws.proposal, "max_variance": loose}
             uncut = sample_posterior(
                 CatalogTarget(target.full), UNCUT_DRAWS, rng, noise_allowed=True, **looser
             )
@@ -89,29 +102,37 @@ def fit_exactly(
     return ExactFit(likelihood, draws, _with_rates(likelihood, draws, rng), diagnostics)
 
 
+def largest_shift(before: Draws, after: Draws) -> float:
+    """Of any column's 5%, 50% or 95% quantile, over its earlier 90% width."""
+    pairs = (np.array([np.quantile(d[name], REPORTED) for d in (before, after)]) for name in before)
+    return float(max(np.abs(new - old).max() / np.ptp(old) for old, new in pairs))
+
+
 def _effect_of_cut(uncut: PosteriorDraws, limit: float) -> dict[str, Any]:
     """`largest_shift` is of any quantile, over its 90% width; 1 if the cut leaves nothing."""
     posterior, kept = uncut.posterior, uncut.evaluation.variance[uncut.rows] <= limit
-    shifts = [1.0]
-    if kept.any():
-        pairs = ((np.quantile(c, REPORTED), c[kept]) for c in posterior.draws.values())
-        shifts = [np.abs(np.quantile(c, REPORTED) - old).max() / np.ptp(old) for old, c in pairs]
+    shift = (
+        largest_shift(posterior.draws, select_draws(posterior.draws, kept)) if kept.any() else 1.0
+    )
     return {
         "limit": limit,
         "removed_share": float(1 - kept.mean()),
-        "largest_shift": float(max(shifts)),
+        "largest_shift": shift,
         "without_cut": posterior.quantiles(),
     }
 
 
 def _monte_carlo_error(draws: PosteriorDraws, names: list[str]) -> dict[str, Any]:
-    _, variance, samples, injections, *_ = (np.median(c[draws.rows], 0) for c in draws.evaluation)
+    some = draws.rows[:: len(draws.rows) // 500 + 1]
+    variance, samples, injections = (np.median(c[some], 0) for c in draws.evaluation[1:4])
     return {
         "median_variance": float(variance),
         "median_variance_from_injections": float(len(names) ** 2 / injections),
         "share_above_one": float(draws.noisy.mean()),
         "median_effective_injections": float(injections),
-        "median_effective_samples": dict(zip(names, samples.round(1).tolist(), strict=True)),
+        "median_effective_samples": dict(
+            zip(names, samples.astype(float).round(1).tolist(), strict=True)
+        ),
     }
 
 
@@ -132,6 +153,6 @@ def _with_rates(
         "log_likelihood": evaluation.log_likelihood[rows],
         "log_likelihood_variance": evaluation.variance[rows],
         "effective_injections": evaluation.effective_injections[rows],
-        "fewest_effective_samples": evaluation.effective_samples[rows].min(axis=1),
+        "fewest_effective_samples": evaluation.effective_samples.min(axis=1)[rows],
     }
     return replace(posterior := draws.posterior, draws={**posterior.draws, **rates}, stats=stats)

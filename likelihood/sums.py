@@ -1,5 +1,7 @@
 """The compiled heart of the likelihood: weighted sums over samples and injections."""
 
+import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,11 +14,14 @@ from bhpop.likelihood.tiles import Layout, Tile
 from bhpop.populations.core.formula import Draws, draw_count, select_draws
 from bhpop.populations.core.numerics import Array, namespace
 from bhpop.populations.core.population import Values
+from bhpop.runtime.binning import Binned
 from bhpop.runtime.compute import kernel, over_some_draws, shares_of, threaded
 from bhpop.runtime.staging import BATCH_DRAWS, Prepared, Staged
 
 EMPTY = -1e30
 WAITING_BLOCKS = 2**13
+# So many rows, each with a batch of draws, stay in the cache.
+BINNED_ROWS = 256
 
 
 class Sums(NamedTuple):
@@ -27,7 +32,7 @@ class Sums(NamedTuple):
     variance: Array  # of ln(total)
 
 
-def block_sums(density: Staged, tile: Tile, prepared: list[Array]) -> Array:
+def block_sums(density: Staged | Binned, tile: Tile, prepared: list[Array]) -> Array:
     """For each block: its largest ln(term), and the sums of its terms and squares over that."""
     log_terms = density.finish({**tile.columns, "": tile.log_weight}, prepared) + tile.log_weight
     # Scaling by the largest term keeps the steepest models from underflowing.
@@ -47,16 +52,29 @@ def block_sums(density: Staged, tile: Tile, prepared: list[Array]) -> Array:
 
 
 @partial(kernel, static_argnums=0)
-def _tile_sums(density: Staged, tile: Tile, batch: Prepared) -> Array:
+def tile_sums(density: Staged, tile: Tile, batch: Prepared) -> Array:
+    """`block_sums` for each draw of a batch."""
     function = partial(block_sums, density, tile)
     return over_some_draws(function, batch.rows, 0, batch.length, BATCH_DRAWS)
 
 
-def sums_of_draws(density: Staged, tiles: list[Tile], layout: Layout, draws: Draws) -> Sums:
-    """Tiles have few shapes, so catalogs of any size share their compiled code."""
+@partial(kernel, static_argnums=0)
+def binned_tile_sums(density: Binned, tile: Tile, prepared: list[Array]) -> Array:
+    """The same, for a tile of bins."""
+    height, width = tile.log_weight.shape
+    group = math.gcd(height, max(BINNED_ROWS // width, 1))
+    groups = jax.tree.map(lambda column: column.reshape(-1, group, width, 1), tile)
+    sums = jax.lax.map(partial(block_sums, density, prepared=prepared), groups)
+    return sums.transpose(3, 1, 0, 2).reshape(BATCH_DRAWS, -1, height)
+
+
+def sums_of_draws(
+    density: Staged, tiles: Callable[[Prepared], list[Array]], layout: Layout, draws: Draws
+) -> Sums:
+    """`tiles` gives the `tile_sums` of a batch."""
 
     def start(_: slice, batch: Prepared) -> tuple[int, list[Array]]:
-        return batch.length, [_tile_sums(density, tile, batch) for tile in tiles]
+        return batch.length, tiles(batch)
 
     def some(rows: slice) -> Sums:
         # Each wait hands Python's lock to another thread, so all batches start before the first.

@@ -34,6 +34,12 @@ class MonteCarloError(FitError):
 
     # The fit's draws, as its priors' unit normals, if it got so far.
     latent: Any = None
+    # Whether the events' samples would be precise enough by themselves.
+    injections_alone = False
+
+
+class SpikeError(MonteCarloError):
+    """With no variance cut, a sampler has begun to climb a spike of noise."""
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:

@@ -57,7 +57,8 @@ class Staged:
             dict.fromkeys(self.columns, jax.ShapeDtypeStruct((LANES,), dtype)),
             {name: jax.ShapeDtypeStruct(shape, dtype) for name, shape in shapes.items()},
         )
-        self._first, self._second = _split(traced, len(self.columns))
+        self._first, self.second = _split(traced, len(self.columns))
+        self._second = jaxpr_as_fun(self.second)
         ends = np.cumsum([0, *map(math.prod, self.shapes.values())])
 
         def from_row(row: Any) -> list[Any]:
@@ -96,30 +97,32 @@ class Staged:
         return threaded(batch, shares_of(count, BATCH_DRAWS), self.precision)
 
 
-def _split(traced: ClosedJaxpr, data_inputs: int) -> tuple[Callable[..., list[Any]], ...]:
+def _split(traced: ClosedJaxpr, data_inputs: int) -> tuple[Callable[..., list[Any]], ClosedJaxpr]:
     if any(map(_is_own_jit, traced.jaxpr.eqns)):
         traced = jax.make_jaxpr(partial(_inlined, traced))(*traced.in_avals)
     whole = traced.jaxpr
     data_variables, value_variables = whole.invars[:data_inputs], whole.invars[data_inputs:]
     late, early_steps, late_steps = set(data_variables), [], []
     for step in whole.eqns:
-        if late.intersection(_variables(step.invars)):
+        if late.intersection(variables(step.invars)):
             late.update(step.outvars)
             late_steps.append(step)
         else:
             early_steps.append(step)
-    used = _variables([*(v for step in late_steps for v in step.invars), *whole.outvars])
+    used = variables([*(v for step in late_steps for v in step.invars), *whole.outvars])
     handed = [v for v in dict.fromkeys(used) if v not in late and v not in whole.constvars]
 
-    def stage(inputs: list[Any], steps: list[Any], outputs: list[Any]) -> Callable[..., list[Any]]:
-        names = whole.debug_info.with_unknown_names()
-        part = whole.replace(invars=inputs, eqns=steps, outvars=outputs, debug_info=names)
-        return jaxpr_as_fun(ClosedJaxpr(part, traced.consts))
-
     return (
-        stage(value_variables, early_steps, handed),
-        stage(data_variables + handed, late_steps, whole.outvars),
+        jaxpr_as_fun(part_of(traced, value_variables, early_steps, handed)),
+        part_of(traced, data_variables + handed, late_steps, whole.outvars),
     )
+
+
+def part_of(traced: ClosedJaxpr, inputs: list[Any], steps: list[Any], outputs: Any) -> ClosedJaxpr:
+    """Some `steps` of a traced function, as a function from `inputs` to `outputs`."""
+    names = traced.jaxpr.debug_info.with_unknown_names()
+    part = traced.jaxpr.replace(invars=inputs, eqns=steps, outvars=outputs, debug_info=names)
+    return ClosedJaxpr(part, traced.consts)
 
 
 def _is_own_jit(step: Any) -> bool:
@@ -132,6 +135,17 @@ def _is_own_jit(step: Any) -> bool:
 
 def _inlined(traced: ClosedJaxpr, *inputs: Any) -> list[Any]:
     """Evaluate with the user's `jax.jit` opened, which could only go to one stage whole."""
+
+    def opened(step: Any, values: list[Any]) -> list[Any] | None:
+        return _inlined(step.params["jaxpr"], *values) if _is_own_jit(step) else None
+
+    return interpreted(traced, inputs, opened)
+
+
+def interpreted(
+    traced: ClosedJaxpr, inputs: Iterable[Any], apply: Callable[[Any, list[Any]], list[Any] | None]
+) -> list[Any]:
+    """Evaluate step by step. `apply` may change a step's inputs, or give its results itself."""
     whole = traced.jaxpr
     known = dict(zip([*whole.constvars, *whole.invars], [*traced.consts, *inputs], strict=True))
 
@@ -139,14 +153,13 @@ def _inlined(traced: ClosedJaxpr, *inputs: Any) -> list[Any]:
         return [atom.val if isinstance(atom, Literal) else known[atom] for atom in atoms]
 
     for step in whole.eqns:
-        if _is_own_jit(step):
-            results = _inlined(step.params["jaxpr"], *read(step.invars))
-        else:
+        if (results := apply(step, values := read(step.invars))) is None:
             options = step.primitive.get_bind_params(step.params)
-            results = jax.tree.leaves(step.primitive.bind(*read(step.invars), **options))
+            results = jax.tree.leaves(step.primitive.bind(*values, **options))
         known.update(zip(step.outvars, results, strict=True))
     return read(whole.outvars)
 
 
-def _variables(atoms: list[Any]) -> list[Any]:
+def variables(atoms: list[Any]) -> list[Any]:
+    """Without the literals."""
     return [atom for atom in atoms if not isinstance(atom, Literal)]

@@ -1,6 +1,7 @@
 """Simulated catalogs for training, written to disk in shards and streamed back."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,23 +9,45 @@ import numpy as np
 from bhpop.populations.model import Model
 from bhpop.runtime.runner import task_generator
 from bhpop.runtime.storage.checkpoint import Checkpoint
-from bhpop.sbi_runs.summaries import FEATURES, summarise_data
-from bhpop.simulators.detector.sensitivity import Detector
+from bhpop.sbi_runs.summaries import Summaries
+from bhpop.simulators.detector.plans import Run
 from bhpop.simulators.mock.observing import observe
 
 SHARD = 128
+# The log-normal scatter of each width about the detector's, between events and between catalogs.
+# Real posteriors differ this much, and the network must learn to read each one's own widths.
+WIDTH_SCATTER = {
+    "log_chirp_mass_factor": (0.25, 0.15),
+    "log_mass_ratio_factor": (0.25, 0.15),
+    "chirp_ratio_tilt_factor": (0.4, 0.2),
+    "amplitude_factor": (0.5, 0.25),
+}
 
 
 def simulate_summaries(
-    model: Model, detector: Detector, catalogs: int, n_events: int, rng: np.random.Generator
+    model: Model,
+    plan: Sequence[Run],
+    summaries: Summaries,
+    shape: tuple[int, int],
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Prior draws as latent rows, and the (catalogs, events, features) that they give."""
-    latent = model.draw_latent(catalogs, rng)
-    data = observe(model, model.prior_map.values(latent), n_events, detector, rng).data
-    # A few thousand events at a time stay in the cache.
-    step = max(2000 // n_events, 1)
-    pieces = [data.rows(np.s_[start : start + step]) for start in range(0, catalogs, step)]
-    features = np.concatenate([summarise_data(piece, detector, rng) for piece in pieces])
+    """Prior draws as latent rows, and the features of (catalogs, events) that they give."""
+    latent = model.draw_latent(shape[0], rng)
+    values = model.prior_map.values(latent)
+    factors = {
+        name: rng.lognormal(0, own, shape) * rng.lognormal(0, shared, (shape[0], 1))
+        for name, (own, shared) in WIDTH_SCATTER.items()
+    }
+    batches = [observe(model, values, shape[1], run.detector, rng, factors=factors) for run in plan]
+    odds = np.array([b.mergers.log_yearly for b in batches]).T + np.log([r.years for r in plan])
+    runs = (odds[:, None] + rng.gumbel(size=(*shape, len(plan)))).argmax(axis=-1)
+    features = np.empty((*shape, len(summaries.names)), np.float32)
+    for place, (batch, run) in enumerate(zip(batches, plan, strict=True)):
+        # A thousand events at a time stay in the cache.
+        rows = np.nonzero(runs == place)
+        for start in range(0, len(rows[0]), 1000):
+            some = tuple(axis[start : start + 1000] for axis in rows)
+            features[some] = summaries.of_data(batch.data.rows(some), run.detector, rng)
     return latent, features
 
 
@@ -33,13 +56,19 @@ class ShardJob:
     """Simulates the shard of a given number."""
 
     model: Model
-    detector: Detector
+    plan: Sequence[Run]
+    summaries: Summaries
     n_events: int
     seed: int
 
+    @property
+    def shard_bytes(self) -> int:
+        """The size of one shard's features."""
+        return SHARD * self.n_events * len(self.summaries.names) * 2
+
     def __call__(self, number: int) -> np.ndarray:
-        rng = task_generator(self.seed, number)
-        latent, features = simulate_summaries(self.model, self.detector, SHARD, self.n_events, rng)
+        rng, shape = task_generator(self.seed, number), (SHARD, self.n_events)
+        latent, features = simulate_summaries(self.model, self.plan, self.summaries, shape, rng)
         layout = [("scores", "f4", latent.shape[1:]), ("features", "f2", features.shape[1:])]
         shard = np.empty(SHARD, layout)
         shard["scores"], shard["features"] = latent, features
@@ -51,11 +80,6 @@ class Bank:
     """Events are independent, so any of a catalog's events are a smaller catalog."""
 
     checkpoint: Checkpoint
-
-    @staticmethod
-    def shard_bytes(n_events: int) -> int:
-        """The size of one shard's features."""
-        return SHARD * n_events * len(FEATURES) * 2
 
     def _listed(self) -> dict[int, bool]:
         """Whether each shard on disk is whole, by its number."""

@@ -1,8 +1,10 @@
 """A trained neural posterior, and its files: plain settings and arrays of weights."""
 
 import hashlib
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,8 @@ from bhpop.runtime.errors import FitError, InputError, require_count
 from bhpop.runtime.storage.formats import read_json, reading, write_json
 from bhpop.sbi_runs.network import Architecture, Network
 from bhpop.sbi_runs.out_of_distribution import OutOfDistributionCheck
-from bhpop.sbi_runs.summaries import summarise_events
+from bhpop.sbi_runs.summaries import FormatOneSummaries, Summaries
+from bhpop.simulators.detector.plans import Run, plan_origin
 from bhpop.simulators.detector.sensitivity import FILE_NAME, Detector
 
 SETTINGS, WEIGHTS = "estimator.json", "weights.npz"
@@ -71,13 +74,24 @@ class NeuralPosterior:
 
 @dataclass(frozen=True)
 class Estimator:
-    """Valid for one model, its priors and one detector. `training` says how it was made."""
+    """Valid for one model, its priors and one plan of runs. `training` says how it was made."""
 
     model: Model
-    detector: Detector
+    plan: Sequence[Run]
+    summaries: Summaries
     network: Network
     familiarity: OutOfDistributionCheck
     training: Mapping[str, Any]
+
+    @property
+    def detector(self) -> Detector:
+        """That of the last run."""
+        return self.plan[-1].detector
+
+    @property
+    def runs(self) -> str:
+        """The plan, as text."""
+        return _describe(self.plan)
 
     @property
     def event_range(self) -> tuple[int, int]:
@@ -97,20 +111,26 @@ class Estimator:
             if len(event.samples) < MIN_SAMPLES:
                 raise InputError(f"{event.place}: the network needs {MIN_SAMPLES} samples or more")
             runs = event.origin.get(PLAN)
-            if runs and runs.count(self.detector.tag) != runs.count(" yr"):
+            if runs and not self._same_runs(re.findall(r"(\(\w{6}\)) for (\S+) yr", runs)):
                 raise InputError(
                     f"{event.place}: was simulated with {runs}, but the network was trained for "
-                    f"{self.detector.name} {self.detector.tag}"
+                    f"{plan_origin(self.plan)[PLAN]}"
                 )
-        # Only a detector that was fitted to real injections has the time of their runs.
-        measured = "found_injections" in self.detector.notes
-        if measured and (fault := mismatch_with_time(self.detector.years, events)):
+        # Only a detector that was fitted to injections has the time of real runs.
+        measured = all("found_injections" in run.detector.notes for run in self.plan)
+        years = sum(run.years for run in self.plan) if len(self.plan) > 1 else self.detector.years
+        if measured and (fault := mismatch_with_time(years, events)):
             raise InputError(
-                f"the network was trained for the detector {self.detector.name}, whose observing "
+                f"the network was trained for the detector {self.runs}, whose observing "
                 f"time of {fault}; pass the events' own --injections, or train a network for "
                 "their runs"
             )
-        self.familiarity.require(events, features)
+        self.familiarity.require(events, features, self.summaries.names)
+
+    def _same_runs(self, runs: Sequence[tuple[str, Any]], key: Any = attrgetter("tag")) -> bool:
+        """Whether (`key` of a detector, years) give each detector its own share of the time."""
+        own, theirs = _shares([(key(d), years) for d, years in self.plan]), _shares(runs)
+        return own.keys() == theirs.keys() and all(abs(own[k] - theirs[k]) < 1e-4 for k in own)
 
     def posterior(
         self, events: Catalog, count: int = 10_000, seed: int | np.random.Generator = 0
@@ -118,7 +138,7 @@ class Estimator:
         """Uncorrected draws: nothing here consults the likelihood."""
         require_count("the number of draws", count, 1, MAX_DRAWS)
         require_read(events, Catalog, "read_events")
-        features = summarise_events(events, self.detector)
+        features = self.summaries.of_events(events)
         self.require_familiar(events, features)
         latent = self.given(features).draw_allowed(count, random_generator(seed))
         means = np.abs(latent[:ROWS_AT_ONCE].mean(axis=0))
@@ -130,12 +150,12 @@ class Estimator:
             )
         return Posterior(self.model.reported(self.model.prior_map.values(latent)))
 
-    def require_match(self, model: Model | None, detector: Detector | None, place: str) -> None:
-        """Refuse a model or a detector other than its own."""
-        if detector is not None and detector.digest() != self.detector.digest():
+    def require_match(self, model: Model | None, plan: Sequence[Run] | None, place: str) -> None:
+        """Refuse a model or runs other than its own."""
+        if plan and not self._same_runs([(d.digest(), t) for d, t in plan], Detector.digest):
             raise InputError(
-                f"{place}: was trained for the detector {self.detector.name}, not for this "
-                f"{detector.name}; make one with `bhpop train`"
+                f"{place}: was trained for the detector {self.runs}, not for this "
+                f"{_describe(plan)}; make one with `bhpop train`"
             )
         if model is not None:
             model = model.with_default_redshift(self.model.limits.max_redshift)
@@ -150,10 +170,11 @@ class Estimator:
     def write(self, folder: Path) -> None:
         """Its settings, weights and detector."""
         np.savez(folder / WEIGHTS, allow_pickle=False, **self.network.weights())
-        self.detector.write(folder / FILE_NAME)
+        for name, run in zip(_file_names(len(self.plan)), self.plan, strict=True):
+            run.detector.write(folder / name)
         content = {
             "model": registry.fingerprint(self.model),
-            "detector": self.detector.digest(),
+            "plan": [[run.detector.digest(), run.years] for run in self.plan],
             "architecture": asdict(self.network.shape),
             "training": dict(self.training),
             "familiarity": asdict(self.familiarity),
@@ -164,19 +185,36 @@ class Estimator:
     def read(cls, folder: Path, model: str | Path | Model | None = None) -> Estimator:
         """A user's own model must be given again: no saved file ever runs code."""
         stored = read_json(folder / SETTINGS, "network")
-        detector = Detector.read(folder / FILE_NAME)
         with reading(folder / SETTINGS, "an estimator's settings"):
             restored = registry.restore(stored, model, str(folder))
             _require_same_model(stored["model"], restored, str(folder))
-            if detector.digest() != stored["detector"]:
-                raise InputError(
-                    f"{folder / FILE_NAME}: is not the detector that it was trained for"
-                )
+            runs, plan = stored.get("plan") or [[stored["detector"], None]], []
+            for name, (digest, years) in zip(_file_names(len(runs)), runs, strict=True):
+                if (detector := Detector.read(folder / name)).digest() != digest:
+                    raise InputError(
+                        f"{folder / name}: is not the detector that it was trained for"
+                    )
+                plan.append(Run(detector, float(years or detector.years)))
             network = Network(Architecture(**stored["architecture"]))
+            kind = FormatOneSummaries if network.shape.features == 8 else Summaries
+            summaries = kind(detector, restored.population.spin_columns)
             familiarity = OutOfDistributionCheck.read(stored["familiarity"])
         with reading(folder / WEIGHTS, "a network's weights"), np.load(folder / WEIGHTS) as weights:
             network.with_weights(weights)
-        return cls(restored, detector, network, familiarity, stored["training"])
+        return cls(restored, plan, summaries, network, familiarity, stored["training"])
+
+
+def _file_names(runs: int) -> list[str]:
+    return [*(f"detector-{run}.json" for run in range(1, runs)), FILE_NAME]
+
+
+def _describe(plan: Sequence[Run]) -> str:
+    return " ".join(d.name + f":{years:.3g}" * (len(plan) > 1) for d, years in plan)
+
+
+def _shares(runs: Sequence[tuple[str, Any]]) -> dict[str, float]:
+    total = sum(float(years) for _, years in runs)
+    return {key: sum(float(t) for k, t in runs if k == key) / total for key, _ in runs}
 
 
 def _require_same_model(trained: Mapping[str, Any], model: Model, place: str) -> None:

@@ -13,8 +13,6 @@ import torch
 from sbi.neural_nets import posterior_nn
 from torch import Tensor, nn
 
-from bhpop.sbi_runs.summaries import FEATURES
-
 # Raised inside sbi's flow library, where users can do nothing about it.
 warnings.filterwarnings("ignore", "torch.triangular_solve is deprecated", module="nflows")
 _GENERATOR = threading.Lock()
@@ -30,9 +28,10 @@ def seeded(rng: np.random.Generator) -> Iterator[None]:
 
 @dataclass(frozen=True)
 class Architecture:
-    """The number of latent axes, and the sizes of the layers."""
+    """The numbers of latent axes and of an event's features, and the sizes of the layers."""
 
     parameters: int
+    features: int = 8
     event_width: int = 48
     pooled: int = 80
     counted: int = 24
@@ -54,7 +53,7 @@ class Network(nn.Module):
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
         self.shape, size = shape, shape.parameters
-        widths = (len(FEATURES), shape.event_width, shape.event_width, shape.pooled)
+        widths = (shape.features, shape.event_width, shape.event_width, shape.pooled)
         self.per_event = nn.Sequential(
             *(m for a, b in pairwise(widths) for m in (nn.Linear(a, b), nn.SiLU()))
         )

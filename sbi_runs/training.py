@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import takewhile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from bhpop.catalogs.events import MAX_EVENTS
 from bhpop.populations import registry
 from bhpop.populations.model import Model
 from bhpop.populations.validation import check_model
-from bhpop.runtime.errors import FitError, InputError, ModelError, require_count, require_positive
+from bhpop.runtime.errors import FitError, InputError, require_count, require_positive
 from bhpop.runtime.progress import progress_bar
 from bhpop.runtime.runner import Scheduler, run_tasks, task_generator
 from bhpop.runtime.storage.checkpoint import Checkpoint, open_checkpoint
@@ -23,7 +24,8 @@ from bhpop.sbi_runs.bank import SHARD, Bank, ShardJob
 from bhpop.sbi_runs.estimator import Estimator
 from bhpop.sbi_runs.network import Architecture, Network, seeded
 from bhpop.sbi_runs.out_of_distribution import OutOfDistributionCheck
-from bhpop.simulators.detector.sensitivity import Detector
+from bhpop.sbi_runs.summaries import Summaries
+from bhpop.simulators.detector.plans import Run, plan_identity
 from bhpop.simulators.mock.observing import inside_horizon
 
 SIMULATION_SHARE = 0.25
@@ -52,7 +54,7 @@ class Progress:
 
 def train_estimator(
     model: Model,
-    detector: Detector,
+    plan: Sequence[Run],
     event_range: tuple[int, int],
     minutes: float,
     catalogs: int | None,
@@ -62,16 +64,21 @@ def train_estimator(
 ) -> Estimator:
     """Within `minutes` in all. Finished work is kept in `folder`, and resumed from it."""
     _check_request(model, event_range, minutes, catalogs)
-    model = inside_horizon(model, [detector])
+    model = inside_horizon(model, [run.detector for run in plan])
+    summaries = Summaries(plan[-1].detector, model.population.spin_columns)
     check_model(model, model.draw_prior(32))
     settings = {"event_range": event_range, "minutes": minutes, "catalogs": catalogs, "seed": seed}
-    identity = {"model": registry.fingerprint(model), "detector": detector.digest()}
+    identity: dict[str, Any] = {
+        "model": registry.fingerprint(model),
+        "detector": plan_identity(plan),
+    }
+    identity["features"] = summaries.names
     with open_checkpoint(folder, identity | settings) as checkpoint:
         bank, rng = Bank(checkpoint), task_generator(seed)
         with seeded(rng):
-            network = Network(Architecture(model.prior_map.dimensions))
+            network = Network(Architecture(model.prior_map.dimensions, len(summaries.names)))
         progress = _resume(checkpoint, network)
-        bank.repair(job := ShardJob(model, detector, event_range[1], seed))
+        bank.repair(job := ShardJob(model, plan, summaries, event_range[1], seed))
         if not progress.steps:
             _simulate(job, bank, progress, 60 * minutes * SIMULATION_SHARE, catalogs, scheduler)
         numbers = bank.numbers()
@@ -91,7 +98,7 @@ def train_estimator(
         "steps": progress.steps,
         "validation_losses": progress.losses,
     }
-    return Estimator(model, detector, network.cpu(), familiarity, training)
+    return Estimator(model, plan, summaries, network.cpu(), familiarity, training)
 
 
 def _check_request(
@@ -102,8 +109,6 @@ def _check_request(
     require_positive("the training time", minutes)
     if catalogs is not None:
         require_count("the number of training catalogs", catalogs, MIN_SHARDS * SHARD, 10**8)
-    if model.population.spin_columns:
-        raise ModelError(f"{model.name}: the network does not see spins; use a model without them")
     if not model.free_parameters:
         raise InputError(f"every parameter of {model.name} is fixed: nothing to learn")
 
@@ -124,7 +129,7 @@ def _simulate(
     catalogs: int | None,
     scheduler: Scheduler,
 ) -> None:
-    most = max(int(MAX_BANK_BYTES // bank.shard_bytes(job.n_events)), MIN_SHARDS)
+    most = max(int(MAX_BANK_BYTES // job.shard_bytes), MIN_SHARDS)
     wanted, done = math.ceil(catalogs / SHARD) if catalogs else most, set(bank.numbers())
     start = time.monotonic() - progress.simulation_seconds
     missing = takewhile(

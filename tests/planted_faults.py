@@ -1,4 +1,4 @@
-"""Three likelihoods that are wrong as real analyses have been."""
+"""Likelihoods that are wrong as real analyses have been."""
 
 from dataclasses import replace
 
@@ -37,6 +37,19 @@ def prior_left_in(model, events, injections):
 
     changed = [_with_log_prior(event, flat, model.cosmology) for event in events]
     return bhpop.Likelihood(model, Catalog(changed), injections)
+
+
+def spinless_selection(model, events, injections):
+    """The selection term of the same masses, as if spins did not matter to detection."""
+    exact = bhpop.Likelihood(model, events, injections)
+    plain = bhpop.Likelihood(bhpop.model(exact.model, spin="none"), events, injections)
+
+    def log_likelihood(values):
+        found = exact.evaluate(values)
+        wrong = plain.evaluate({name: values[name] for name in plain.model.parameters})
+        return found.log_likelihood + len(events) * (found.log_detections - wrong.log_detections)
+
+    return log_likelihood
 
 
 def right(model, events, injections):

@@ -69,6 +69,29 @@ def test_the_exact_route_is_calibrated(model):
     assert summary["calibrated"] and summary["failed"] < 2
 
 
+@pytest.mark.parametrize(
+    ("name", "model", "catalogs"),
+    [
+        ("two-peaks", "broken-power-law-two-peaks", 100),
+        ("q-chi-eff", "truncated --spin q-chi-eff", 200),
+    ],
+)
+def test_todays_models_are_calibrated(name, model, catalogs):
+    summary = run(f"recover --model {model} --catalogs {catalogs} --n-events 50", f"recover-{name}")
+    assert summary["calibrated"] and summary["failed"] <= catalogs / 50
+
+
+def test_the_verdict_catches_spins_left_out_of_the_selection_term():
+    model = "truncated --spin gaussian-chi-eff --fix m_min=5 m_break=60 beta=1 alpha_1=-2"
+    model += " --prior 'sigma_chi_eff=Uniform(0.1, 0.5)'"
+    run(f"train --model {model} --min-events 60 --max-events 60 --minutes 3", "spin-network")
+    command = f"crosscheck --estimator {RUNS}/spin-network --n-events 60 --catalogs 12"
+    assert run(f"{command} --coverage-catalogs 300", "spins-right")["verdict"]["passes"]
+    fault = f"--likelihood {TESTS}/planted_faults.py:spinless_selection --coverage-catalogs 0"
+    verdict = run(f"{command} {fault}", "spins-wrong")["verdict"]
+    assert not verdict["likelihood"]["passes"] and verdict["network"]["passes"]
+
+
 @pytest.fixture(scope="module")
 def rivals(data):
     for model in ("evolving-truncated", "broken-power-law", "evolving-broken-power-law"):

@@ -37,9 +37,12 @@ def test_predicted_events_are_those_that_the_simulator_detects(mock):
         assert found == pytest.approx(expected, rel=0.03)
 
 
-def test_leaving_out_agrees_with_a_fit_without_the_event(fit, mock):
+def test_leaving_out_agrees_with_a_fit_without_the_event(fit, mock, monkeypatch):
     rows = bhpop.check(fit, draws=100, leave_out="each").info["variations"]
     assert len(rows) == 30
+    # No event of this catalog needs a new fit, so one is forced to have it.
+    monkeypatch.setattr("bhpop.studies.posterior.robustness.MIN_EFFICIENCY", 1.0)
+    rows += bhpop.check(fit, draws=100, leave_out="mock-00001").info["variations"]
     for method in ("reweighted", "refit"):
         row = max(
             (r for r in rows if r["method"] == method),

@@ -75,7 +75,7 @@ MISTAKES = {
     "simulate --model truncated --n-events 5 --set mass=3": "unknown parameter 'mass'",
     "simulate --model truncated --n-events 5 --set beta=one": "not a number",
     "simulate --model truncated --n-events 5 --set beta=nan": "finite number",
-    "simulate --model truncated --n-events 1000000000": "from 1 to 20,000",
+    "simulate --model truncated --n-events 1000000000": "from 1 to 100,000",
     "simulate --model truncated --n-events 5 --rate 20": "either the number of events",
     "simulate --model truncated --n-events 5 --detector o6": "unknown detector",
     "simulate --model truncated --n-events 5 --detector o3:0": "a run must last",

@@ -109,7 +109,8 @@ def test_two_channels_are_simulated_and_recovered(mixed):
         np.array([*fit.membership["cluster"].values()]),
         mock.sources["channel"] == "cluster",
     )
-    assert chance[true].mean() > 0.6 > 0.4 > chance[~true].mean()
+    # Calibrated chances add up to the true count, and beat a guess that ignores the data.
+    assert abs(chance.sum() - true.sum()) < 8 and np.mean((chance - true) ** 2) < 0.8 * true.var()
 
 
 def test_a_fit_gives_each_channels_curves_and_each_events_membership(mixed, tmp_path):

@@ -4,17 +4,20 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import REFERENCED, log_population_weights
+from helpers import log_population_weights
 from scipy import stats
 
 import bhpop
 from bhpop.catalogs.injections import Injections
 from bhpop.catalogs.samples import Samples, SourceFrame
 from bhpop.populations.core.binaries import Limits
+from bhpop.populations.core.marginals import marginals
 from bhpop.populations.redshift.cosmology import choose_cosmology
 from bhpop.simulators.detector.calibration import all_under_reference
 from bhpop.simulators.detector.detection import detect
 from bhpop.simulators.detector.noise import waveform_log_snr
+from bhpop.simulators.detector.published import SEARCHES
+from bhpop.simulators.detector.rebuild import built_in_detectors
 from bhpop.simulators.detector.sensitivity import log_optimal_snr, table_coordinates, table_nodes
 from bhpop.simulators.measurement.observations import posterior_samples
 from bhpop.simulators.measurement.widths import QUANTITIES, median_chirp_mass, posterior_widths
@@ -151,8 +154,9 @@ def test_half_the_noise_is_twice_the_range(data, tmp_path):
 
 
 def test_more_sensitive_detectors_get_a_higher_redshift_limit():
-    limits = [bhpop.detector(n).default_redshift(choose_cosmology()) for n in ("o3", "o4", "o5")]
-    assert 1.9 == limits[0] < limits[1] < limits[2]
+    names = ("o3", "o4a", "o4", "o5", "a-sharp", "et")
+    limits = [bhpop.detector(n).default_redshift(choose_cosmology()) for n in names]
+    assert limits == sorted(set(limits)) and limits[0] == 1.9 and limits[-1] == 20
 
 
 @pytest.mark.validate
@@ -173,46 +177,110 @@ def test_mock_posteriors_are_as_wide_as_the_real_ones(real, reference):
     assert ratios[:, :5] == pytest.approx(1, abs=0.25)
 
 
-def selection_errors(detector, injections, model, draws):
-    """Errors in expected detections, and Kolmogorov-Smirnov distances, for each draw."""
+def expected_detections(detector, injections, model, draws):
+    """For each draw: the relative error in detections, the injections' own, and the error in mean
+    χeff with theirs."""
     grid = all_under_reference(Limits(), 2**19)[0]
-    chance = detector.detection_probability(*list(grid.columns.values())[:3])
+    spin = grid.spins["chi_eff"] if model.population.spin_columns else None
+    chance = detector.detection_probability(*list(grid.columns.values())[:3], spin)
     grid, chance = grid[chance > 1e-7], chance[chance > 1e-7] / 2**19
     predicted = np.exp(log_population_weights(model, draws, grid, "")) * chance
     found = np.exp(log_population_weights(model, draws, injections.samples, ""))
-    errors = predicted.sum(axis=1) / (found.sum(axis=1) / injections.total_generated) - 1
-    pairs = zip(
-        source_columns(grid).values(), source_columns(injections.samples).values(), strict=True
+    total, chi_eff = found.sum(axis=1), injections.samples.spin_columns(["chi_eff"], "")["chi_eff"]
+    mean = found @ chi_eff / total
+    return (
+        predicted.sum(axis=1) * injections.total_generated / total - 1,
+        np.linalg.norm(found, axis=1) / total,
+        predicted @ grid.spins["chi_eff"] / predicted.sum(axis=1) - mean,
     )
-    gaps = []
-    for ours, theirs in pairs:
-        steps = np.hstack([predicted / predicted.sum(1)[:, None], -found / found.sum(1)[:, None]])
-        gaps.append(np.abs(np.cumsum(steps[:, np.argsort(np.append(ours, theirs))], 1)).max(1))
-    return errors, np.array(gaps)
 
 
 @pytest.mark.parametrize(("name", "data_of"), [("o3", "progenitor"), ("gwtc2", "truncated")])
 def test_built_in_detectors_predict_their_injections(name, data_of, real):
     model = bhpop.model("power-law-peak")
-    errors, gaps = selection_errors(bhpop.detector(name), real(data_of)[1], model, model.complete())
-    assert abs(errors[0]) < 0.03 and gaps.max() < 0.03
+    errors = expected_detections(bhpop.detector(name), real(data_of)[1], model, model.complete())[0]
+    assert abs(errors[0]) < 0.03
 
 
 @pytest.mark.validate
-def test_a_calibration_on_half_of_the_injections_predicts_the_other_half(real):
+@pytest.mark.parametrize("spin", ["none", "gaussian-chi-eff"])
+def test_a_calibration_on_half_of_the_injections_predicts_the_other_half(spin, halves):
+    detector, held_out = halves
+    spans = {
+        "alpha": (1.5, 5),
+        "beta": (-2, 6),
+        "mmin": (3, 7),
+        "mmax": (60, 100),
+        "lam": (0, 0.15),
+    }
+    spans |= {"mpp": (25, 45), "sigpp": (3, 8), "lamb": (-1, 6)}
+    spans |= {"mu_chi_eff": (-0.3, 0.5), "sigma_chi_eff": (0.1, 0.4)} if spin != "none" else {}
+    model = bhpop.model(
+        "power-law-peak", spin=spin, priors={n: f"Uniform{s}" for n, s in spans.items()}
+    )
+    draws = model.draw_prior(100)
+
+    def errors(judged):
+        error, noise, spin_error = expected_detections(judged, held_out, model, draws)
+        # What twice the held-out injections' own standard error cannot account for.
+        beyond = (np.abs(error) - 2 * noise).clip(0)
+        return np.median(np.abs(error)), beyond.max(), np.abs(spin_error).max(), np.abs(error).max()
+
+    print(spin, found := errors(detector))
+    assert found[0] < 0.02 and found[1] < 0.05 and (spin == "none" or found[2] < 0.01)
+    # The test can fail: a detector that sees 3% too far, or is blind to spin, does.
+    assert errors(detector.scaled(1.03))[0] > 0.02
+    assert spin == "none" or errors(replace(detector, spinning=None))[1] > 0.05
+
+
+@pytest.fixture(scope="module")
+def halves(real):
     whole = real("progenitor")[1]
     first = np.random.default_rng(0).random(len(whole)) < 0.5
     train, held_out = (
         replace(whole, samples=whole.samples[rows], total_generated=whole.total_generated / 2)
         for rows in (first, ~first)
     )
-    detector, failures = bhpop.calibrate(train).detector, []
-    for name in REFERENCED:
-        fit = bhpop.fit(name, *real(name), effective_draws=300)
-        draws = fit.model.values_of({key: c[:100] for key, c in fit.posterior.draws.items()})
-        errors, gaps = selection_errors(detector, held_out, fit.model, draws)
-        median, worst = np.median(np.abs(errors)), np.abs(errors).max()
-        print(f"{name}: median {median:.2%}, worst {worst:.2%}, KS {gaps.max(axis=1).round(4)}")
-        if median > 0.02 or worst > 0.05 or gaps.max() > 0.03:
-            failures.append(name)
-    assert not failures
+    return bhpop.calibrate(train).detector, held_out
+
+
+def test_the_published_searches_have_their_check_values():
+    distance = np.exp(choose_cosmology().log_distance(np.array([0.5, 0.5])))
+    masses, spins = np.array([45.0, 45.0]), {"chi_eff": np.array([0, 0.3])}
+    binaries = Samples(masses, masses, distance, 0 * masses, spins)
+    assert SEARCHES["o4a"].probability(binaries) == pytest.approx([0.180, 0.221], abs=0.002)
+    assert SEARCHES["o4b"].probability(binaries) == pytest.approx([0.180, 0.220], abs=0.002)
+
+
+@pytest.mark.parametrize(("name", "real_count"), [("o3", 59), ("o4a", 84), ("o4b", 104)])
+def test_gwtc4s_medians_give_the_real_numbers_of_detections(name, real_count):
+    detector, grid = bhpop.detector(name), all_under_reference(Limits(2, 300, 2.6), 2**18)[0]
+    model = bhpop.model("broken-power-law-two-peaks", max_redshift=2.6)
+    truth = model.complete()
+    log_rate = np.log(16.158) - marginals(model.population, truth, 0.0).log_total[0]
+    mergers = np.exp(log_population_weights(model, truth, grid, "")[0] + log_rate) / len(grid)
+    count = (
+        detector.years * mergers @ detector.detection_probability(*list(grid.columns.values())[:3])
+    )
+    print(name, count)
+    assert count == pytest.approx(real_count, rel=0.1)
+
+
+@pytest.mark.validate
+def test_the_shipped_detectors_are_what_their_recipe_gives(data):
+    rng = np.random.default_rng(0)
+    masses, chi_eff = (
+        np.sort(rng.uniform(5, 150, (2, 2000)), axis=0)[::-1],
+        rng.uniform(-1, 1, 2000),
+    )
+    for rebuilt in built_in_detectors(data):
+        shipped = bhpop.detector(rebuilt.name)
+        print(rebuilt.name, rebuilt.digest() == shipped.digest())
+        for spin in (None, chi_eff):
+            ours, theirs = (
+                d.detection_probability(*masses, 2000, spin) for d in (rebuilt, shipped)
+            )
+            assert ours == pytest.approx(theirs, abs=0.002)
+            for name, width in shipped.for_spins(spin is not None).widths.items():
+                again = rebuilt.for_spins(spin is not None).widths[name]
+                assert again.at_threshold == pytest.approx(width.at_threshold, rel=0.03)

@@ -356,8 +356,8 @@ def test_oversized_files_are_refused_unread(tmp_path):
         )
     with pytest.raises(bhpop.BhpopError, match="the limit is 200,000,000"):
         bhpop.read_events(tmp_path)
-    with pytest.raises(bhpop.BhpopError, match="the limit is 20,000"):
-        bhpop.read_events([COLUMNS] * 20_001)
+    with pytest.raises(bhpop.BhpopError, match="the limit is 100,000"):
+        bhpop.read_events([COLUMNS] * 100_001)
 
 
 def test_event_names_stay_text(mock, tmp_path):

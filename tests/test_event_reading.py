@@ -49,6 +49,13 @@ def write_result(path, columns, **priors):
     return path
 
 
+def test_a_blank_column_of_chi_p_is_ignored(tmp_path):
+    pd.DataFrame(drawn() | {"chi_eff": 0.1, "chi_p": np.nan}).to_csv(
+        tmp_path / "a.csv", index=False
+    )
+    assert set(only(tmp_path / "a.csv", **STATED).spins) == {"chi_eff"}
+
+
 def integral(samples):
     """The Monte Carlo estimate of ∫ m₁ × likelihood."""
     return np.mean(samples.mass_1_detector / np.exp(samples.log_prior))

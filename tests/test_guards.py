@@ -190,7 +190,7 @@ def test_a_truth_beyond_the_prior_is_named_in_the_headline_report_and_summary(mo
         ("--set beta=1e30", "too steep"),
         ("--set kappa=1e300", "has no meaning"),
         ("--set beta=3000", "too narrow a range"),
-        ("--n-events 20000", "simulate fewer events"),
+        ("--n-events 5000 --n-samples 100000", "simulate fewer events"),
     ],
 )
 def test_extreme_requests_are_refused_and_write_nothing(option, message, tmp_path, capsys):

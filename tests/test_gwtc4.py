@@ -9,6 +9,7 @@ from scipy import integrate, interpolate
 
 import bhpop
 from bhpop.catalogs.posterior import Posterior
+from bhpop.populations.core.marginals import log_total_rate
 from bhpop.populations.mass.splines import smoothing_prior
 from bhpop.reports.pages.fit import posterior_figure
 from bhpop.studies.posterior.curves import PosteriorCurves
@@ -36,6 +37,14 @@ def test_the_masses_have_their_check_values_at_the_published_medians():
         ratios = np.exp(model.log_rate({}, mass, q * mass, 0)[0])
         found = np.interp([0.5, 0.9], q, ratios) / integrate.trapezoid(ratios, q)
         assert found == pytest.approx(expected, rel=0.003)
+
+
+def test_the_total_rate_counts_a_peak_of_any_width():
+    """With no taper, the masses integrate to 1."""
+    model, rng = bhpop.model(NAME), np.random.default_rng(0)
+    widths = dict(zip(("sigpp_1", "sigpp_2"), 10 ** rng.uniform(-3, 0, (2, 40)), strict=True))
+    draws = model.complete(widths | {"mpp_1": rng.uniform(6, 20, 40), "delta_m_1": 0, "lamb": 0})
+    assert log_total_rate(model.population, draws) == pytest.approx(0, abs=0.01)
 
 
 def test_the_likelihood_matches_the_reference(stand_in):

@@ -41,8 +41,11 @@ def test_a_step_keeps_its_proposal():
     assert stats.ks_2samp(moved[:, 0], fresh[:, 0]).pvalue > 0.001 and (moved != start).all()
 
 
-@pytest.mark.parametrize("count", [20, pytest.param(100, marks=pytest.mark.validate)])
-def test_many_parameters_match_a_closed_form(count):
+@pytest.mark.parametrize(
+    ("count", "sampler"),
+    [(20, "importance"), (32, "smc"), pytest.param(100, "smc", marks=pytest.mark.validate)],
+)
+def test_many_parameters_match_a_closed_form(count, sampler):
     rng = np.random.default_rng(count)
     design = rng.normal(size=(count, count)) * np.geomspace(3, 0.01, count)[:, None]
     data = design @ rng.normal(size=count) + rng.normal(size=count)
@@ -52,7 +55,7 @@ def test_many_parameters_match_a_closed_form(count):
     draws = sample_posterior(target, 2000, rng)
     covariance = np.linalg.inv(np.eye(count) + design.T @ design)
     scores = (draws.values["x"] - covariance @ design.T @ data) / np.sqrt(np.diag(covariance))
-    assert draws.diagnostics["sampler"] == "smc"
+    assert draws.diagnostics["sampler"] == sampler
     assert np.abs(scores.mean(axis=0)).max() < 0.09 and np.abs(scores.std(axis=0) - 1).max() < 0.07
     exact = stats.multivariate_normal(cov=np.eye(count) + design @ design.T).logpdf(data)
     assert abs(draws.log_evidence - exact) < 4 * draws.log_evidence_error < 0.3

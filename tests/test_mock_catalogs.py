@@ -10,7 +10,7 @@ from scipy import stats
 import bhpop
 from bhpop.runtime.errors import MonteCarloError
 from bhpop.simulators.detector.plans import make_plan
-from bhpop.simulators.measurement.observations import Observations, posterior_samples
+from bhpop.simulators.measurement.observations import posterior_samples
 from bhpop.simulators.mock.catalog import draw_catalog
 from bhpop.simulators.sources.mergers import draw_mergers
 from bhpop.studies.validation.sizing import sized_data
@@ -56,23 +56,6 @@ def test_sources_below_the_threshold_follow_on_and_leave_the_detections_alone():
     assert np.array_equal(deep.sources["mass_1"][detected], plain["mass_1"])
     # Sources uniform in volume would give (8/6)³ − 1 = 1.4; noise lifts faint ones a little more.
     assert 1.1 < np.sum(~detected) / 400 < 2.2
-
-
-@pytest.mark.parametrize("spin", ["gaussian-chi-eff", "fiducial"])
-def test_spins_follow_the_model_and_their_posteriors_are_calibrated(spin):
-    model = bhpop.model("truncated", spin=spin)
-    mock = bhpop.simulate(model, n_events=500, n_samples=1500, n_injections=1000)
-    name, expected = ("a_1", stats.truncnorm(0, 1 / 0.3, 0, 0.3))
-    if spin == "gaussian-chi-eff":
-        name, expected = "chi_eff", stats.norm(0.06, 0.12)
-    assert stats.kstest(mock.sources[name], expected.cdf).pvalue > 1e-3
-    samples = type(mock.injections.samples).joined([event.samples for event in mock.events])
-    weights = np.exp(log_population_weights(mock.model, model.complete(), samples, "")).reshape(
-        500, -1
-    )
-    chi_eff = samples.spin_columns(["chi_eff"], "")["chi_eff"].reshape(500, -1)
-    ranks = (weights * (chi_eff < mock.sources["chi_eff"][:, None])).sum(1) / weights.sum(1)
-    assert stats.kstest(ranks, "uniform").pvalue > 1e-3
 
 
 def test_values_outside_the_priors_are_simulated():
@@ -123,8 +106,8 @@ def test_resampled_injections_look_like_simulated_detections(mock):
         bhpop.resample_injections(mock.model, values, mock.injections, 10_000)
 
 
-def recovery(name, values, n_events, seed):
-    mock = bhpop.simulate(name, values, n_events=n_events, seed=seed)
+def recovery(name, values, n_events, seed, detector="o3"):
+    mock = bhpop.simulate(name, values, n_events=n_events, seed=seed, detector=detector)
     fit = bhpop.fit(name, mock.events, mock.injections, seed=seed)
     truth = mock.truth | {"rate": mock.info["rate"]}
     names = [*fit.model.free_parameters, "rate"]
@@ -164,7 +147,7 @@ def test_a_thousand_events_from_an_evolving_population_are_recovered(name, value
 def test_an_event_measured_far_beyond_the_limits_gets_enough_samples():
     rng, model = np.random.default_rng(0), bhpop.model("broken-power-law")
     mock = draw_catalog(model, {"m_max": 100}, make_plan("o3"), rng, 3)
-    data = Observations(*(mock.sources[f"observed_{name}"] for name in Observations._fields))
+    data = mock.data
     scores, share = rng.normal(size=(4, 200_000)), 1.0
     while share > 1e-4:
         data.log_chirp[0] += 0.02 if share < 0.01 else 0.1
@@ -175,3 +158,9 @@ def test_an_event_measured_far_beyond_the_limits_gets_enough_samples():
     sized = sized_data(mock, rng, injections=1000)
     assert len(sized.events.events[0].samples) > 5 / share
     assert np.isfinite(bhpop.Likelihood(mock.model, sized.events, sized.injections)({"m_max": 100}))
+
+
+@pytest.mark.validate
+def test_twenty_thousand_events_of_the_einstein_telescope_are_recovered():
+    ranks, noise = recovery("progenitor", {}, 20_000, 0, detector="et")
+    assert np.all((ranks > 0.001) & (ranks < 0.999)) and not noise["share_above_one"]

@@ -126,7 +126,7 @@ def test_monte_carlo_error_fails_a_fit_and_the_cut_reports_what_it_removed(two_s
 
 
 def test_a_harmless_cut_is_applied_unasked_and_named(mock, monkeypatch):
-    few = replace(mock.injections, samples=mock.injections.samples[:2300])
+    few = replace(mock.injections, samples=mock.injections.samples[:2500])
     model = bhpop.model("truncated", priors=SMOOTH, min_mass=5, max_mass=80)
     with pytest.raises(MonteCarloError, match=r"moves a quantile by 0\.1"):
         bhpop.fit(model, mock.events, few)

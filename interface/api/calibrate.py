@@ -13,9 +13,10 @@ from bhpop.reports.tables.text import TextTable, calibration_table
 from bhpop.result import Result, late_report
 from bhpop.runtime.errors import InputError
 from bhpop.runtime.storage.formats import provenance
-from bhpop.simulators.detector.calibration import fit_selection
-from bhpop.simulators.detector.noise import read_noise, rescaled_to_noise, with_own_noise
+from bhpop.simulators.detector.calibration import fit_detector
+from bhpop.simulators.detector.noise import read_noise, rescaled_to_noise, waveform_log_snr
 from bhpop.simulators.detector.sensitivity import FILE_NAME, Detector, find_detector
+from bhpop.simulators.measurement.spin_widths import fit_spin_widths
 from bhpop.simulators.measurement.widths import fit_widths
 from bhpop.studies.validation.detector_checks import predicted_against_found
 
@@ -45,7 +46,7 @@ class Calibration(Result):
 
 
 def detector(name: str | Path | Detector, *, range_factor: float = 1.0) -> Detector:
-    """A built-in detector ("o3", "gwtc2", "o4", "o5"), or a calibration's folder."""
+    """A built-in detector, such as "o3", "o4b" or "et", or a calibration's folder."""
     return find_detector(name).scaled(range_factor)
 
 
@@ -75,17 +76,17 @@ def calibrate(
     for path in noise:
         read_noise(path)  # a bad file should fail before the fit, not after it
     if injections is not None:
-        fitted = fit_selection(name, injections, base.widths)
-        fitted = with_own_noise(fitted, noise) if noise else fitted
+        fitted = fit_detector(name, injections, base, waveform_log_snr(noise) if noise else None)
     elif noise:
         fitted = rescaled_to_noise(base, noise, name)
     else:
         raise InputError("give --injections to fit a detector, or --noise to carry one over")
     if events is not None:
-        fitted = fit_widths(fitted, events, snrs)
+        fitted = fit_spin_widths(fit_widths(fitted, events, snrs), events, snrs)
     matched = fitted.notes.get("widths", {}).get("events")
     info = {
         "name": name,
+        "basis": fitted.basis,
         "calibrated_range": dict(fitted.calibrated_range),
         "max_redshift": fitted.default_redshift(choose_cosmology()),
         "widths_from": f"fitted to {len(matched)} events" if matched else f"those of {base.name}",

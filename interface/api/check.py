@@ -17,6 +17,7 @@ from bhpop.reports.tables.text import TextTable
 from bhpop.result import Result, late_report
 from bhpop.runtime.compute import random_generator
 from bhpop.runtime.errors import require_count
+from bhpop.studies.cures import cured, cures_of
 from bhpop.studies.posterior.predictive import Predictions
 from bhpop.studies.posterior.robustness import RobustnessChecks, thinned
 
@@ -109,10 +110,11 @@ def check(
         changes[", ".join(f"{n} = {p}" for n, p in priors.items())] = {
             "model": model.with_priors(**priors)
         }
-    likelihood = Likelihood(model, events, injections)
+    cures = cures_of(fit.info["settings"])
+    likelihood = cured(Likelihood(model, events, injections), **cures)
     predictions = Predictions.of(likelihood, fit.posterior, draws, rng)
     variations = RobustnessChecks(
-        likelihood, fit.posterior, fit.info["settings"]["max_variance"], rng
+        likelihood, fit.posterior, fit.info["settings"]["max_variance"], cures, rng
     )
     rows = variations.leave_out(names) if names else []
     rows += [variations.refit(change, **changed) for change, changed in changes.items()]

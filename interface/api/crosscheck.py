@@ -14,7 +14,6 @@ from bhpop.runtime.errors import require_count
 from bhpop.runtime.runner import MAX_CATALOGS, Scheduler, run_catalogs
 from bhpop.runtime.storage.checkpoint import open_checkpoint
 from bhpop.runtime.user_code import load_function
-from bhpop.simulators.detector.plans import make_plan
 from bhpop.studies.validation.crosscheck import (
     CrosscheckJob,
     LikelihoodMaker,
@@ -78,7 +77,7 @@ def crosscheck(
     (make, origin), found = load_function(likelihood, "likelihood"), estimator(network)
     for size in sizes:
         require_count("the number of events for this network", size, *found.event_range)
-    series = MockSeries(found.model, None, make_plan(found.detector), sizes, seed)
+    series = MockSeries(found.model, None, found.plan, sizes, seed)
     settings = {"catalogs": catalogs, "likelihood": origin, "network": found.digest()}
     with open_checkpoint(work_folder, series.identity() | settings) as checkpoint:
         job = CrosscheckJob(series, found, make)
@@ -89,7 +88,7 @@ def crosscheck(
         if coverage_catalogs
     }
     info = summarise_crosscheck(records) | {"network_coverage": alone}
-    settings |= {"n_events": sizes, "detector": found.detector.name, "seed": seed}
+    settings |= {"n_events": sizes, "detector": found.runs, "seed": seed}
     return Crosscheck(
         info | {"model": registry.describe(found.model), "settings": settings}, records
     )

@@ -12,7 +12,7 @@ from bhpop.catalogs.posterior import Posterior
 from bhpop.catalogs.readers.rereading import reread_events, reread_injections
 from bhpop.catalogs.writers.popsummary import write_popsummary
 from bhpop.likelihood.exact import Likelihood
-from bhpop.likelihood.fitting import ExactFit, fit_exactly
+from bhpop.likelihood.fitting import ExactFit
 from bhpop.likelihood.kept_work import keeping_work
 from bhpop.populations import registry
 from bhpop.populations.fingerprints import physics, same_physics
@@ -24,6 +24,7 @@ from bhpop.runtime.errors import InputError, unknown
 from bhpop.runtime.storage.formats import read_json, reading
 from bhpop.runtime.storage.output import SUMMARY
 from bhpop.runtime.storage.tables import write_table
+from bhpop.studies.cures import fit_with_cures
 from bhpop.studies.posterior.curves import PosteriorCurves
 from bhpop.studies.posterior.rate_grids import RATE_UNITS, rates_on_grids
 from bhpop.studies.posterior.reweighting import reweighted_events
@@ -173,6 +174,8 @@ def fit(
     sampler: str = "auto",
     effective_draws: int = 2000,
     max_variance: float | None = None,
+    extra_injections: bool = False,
+    event_densities: bool = False,
     precision: Precision = "single",
     seed: int = 0,
     work_folder: str | Path | None = None,
@@ -186,14 +189,18 @@ def fit(
         effective_draws: The least number of effective draws to return.
         max_variance: Remove the region where the variance of ln L is above this, as the LVK does;
             inf for never. Default: the model's cut, or else 1 where that is needed and harmless.
+        extra_injections: Calibrate a detector to the injections, and draw many more from it.
+        event_densities: Fit a density to each event's samples, and draw many more from it.
         precision: Of the likelihood's sums: single or double.
         seed: Of the random numbers.
         work_folder: If Monte Carlo error defeats the fit, keep its draws here for a rerun.
     """
     likelihood = Likelihood(registry.model(model), events, injections, precision)
+    cures = {"extra_injections": extra_injections, "event_densities": event_densities}
     with keeping_work(work_folder, likelihood.model) as start:
-        exact = fit_exactly(likelihood, effective_draws, seed, sampler, max_variance, start)
-    return Fit.of(exact, effective_draws, seed, precision=precision)
+        settings = effective_draws, seed, sampler, max_variance, start
+        exact, cures = fit_with_cures(likelihood, cures, *settings)
+    return Fit.of(exact, effective_draws, seed, precision=precision, **cures)
 
 
 def read_fit_summary(folder: str | Path) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """`bhpop.forecast`, and the result that it returns."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from bhpop.result import Study, late_report
 from bhpop.runtime.errors import InputError, require_count
 from bhpop.runtime.runner import Scheduler
 from bhpop.simulators.detector.plans import PlanChoice, make_plan
+from bhpop.studies.cures import CURES, cures_of
 from bhpop.studies.forecast.hypotheses import Values, from_fits, from_values
 from bhpop.studies.forecast.power import fewest_catalogs
 from bhpop.studies.forecast.study import run_forecast
@@ -79,8 +81,8 @@ def forecast(
         against: A rival fit of the same data; a model; or values to fix in the truth's model, such
             as {"b_1": 0}. Without one, only the precision and the evidence of growth are forecast.
         sizes: Catalog sizes, which count the events already observed.
-        detector: o3, gwtc2, o4, o5 or a calibration's folder. Several make runs in sequence, each
-            with its years, as in o3:0.9 o4:2.
+        detector: A built-in one such as o3, o4b or et, the plan gwtc4, or a calibration's folder.
+            Several make runs in sequence, each with its years, as in o3:0.9 o4b:2.
         catalogs: How many to simulate under each hypothesis.
         values: True parameters, if there is no fit. The rest take typical values.
         against_values: True parameters under a rival model. By default they are the truth's where
@@ -130,7 +132,8 @@ def forecast(
                     f"the fit of {fitted.model.name} has a variance cut; a forecast needs more "
                     "samples or injections, so that it has none"
                 )
-        hypotheses = from_fits(fits)
+        cures = {name: any(cures_of(f.info["settings"])[name] for f in fits) for name in CURES}
+        hypotheses = [replace(hypothesis, cures=cures) for hypothesis in from_fits(fits)]
     elif isinstance(rival, Fit):
         raise InputError("a rival fit has observed events, so the truth must be a fit of them too")
     else:

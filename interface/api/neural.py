@@ -17,8 +17,7 @@ from bhpop.runtime.compute import random_generator
 from bhpop.runtime.errors import InputError
 from bhpop.runtime.runner import Scheduler
 from bhpop.sbi_runs.estimator import SHIPPED_FOLDER, Estimator
-from bhpop.sbi_runs.summaries import summarise_events
-from bhpop.simulators.detector.sensitivity import Detector, find_detector
+from bhpop.simulators.detector.plans import PlanChoice, make_plan
 from bhpop.studies.posterior.summary import summarise_posterior
 from bhpop.studies.validation.two_routes import corrected
 
@@ -51,7 +50,7 @@ type EstimatorChoice = Estimator | Training | Model | str | Path
 def train(
     model: str | Path | Model,
     *,
-    detector: str | Path | Detector = "o3",
+    detector: PlanChoice = "o3",
     min_events: int = 20,
     max_events: int = 500,
     minutes: float = 60.0,
@@ -63,7 +62,8 @@ def train(
     """Train a neural posterior on simulated catalogs.
 
     Args:
-        detector: o3, gwtc2, o4, o5 or a calibration's folder.
+        detector: A built-in one such as o3, o4b or et, the plan gwtc4, or a calibration's folder.
+            Several make runs in sequence, each with its years, as in o3:0.9 o4b:2.
         min_events: The smallest catalog that the network serves.
         max_events: The largest.
         minutes: The time budget, of which at most a quarter goes to simulating.
@@ -75,9 +75,9 @@ def train(
     # Its optimiser takes a second to import, which inference need not wait for.
     from bhpop.sbi_runs.training import train_estimator
 
-    chosen, span = (registry.model(model), find_detector(detector)), (min_events, max_events)
+    chosen, span = (registry.model(model), make_plan(detector)), (min_events, max_events)
     trained = train_estimator(*chosen, span, minutes, catalogs, seed, work_folder, scheduler)
-    info = {"model": registry.describe(trained.model), "detector": trained.detector.name}
+    info = {"model": registry.describe(trained.model), "detector": trained.runs}
     return Training(trained, info | {"training": trained.training})
 
 
@@ -85,14 +85,14 @@ def estimator(
     choice: EstimatorChoice,
     *,
     model: str | Path | Model | None = None,
-    detector: str | Path | Detector | None = None,
+    detector: PlanChoice | None = None,
 ) -> Estimator:
     """A trained network: from a training or its folder, or the one shipped for a model.
 
     Args:
         model: Refuse a network that was trained for another. A network for your own model needs
             that model, since no saved file ever runs code.
-        detector: Refuse a network that was trained for another detector.
+        detector: Refuse a network that was trained for other detectors.
     """
     wanted = None if model is None else registry.model(model)
     if isinstance(choice, Training | Estimator):
@@ -107,7 +107,7 @@ def estimator(
         found, place = Estimator.read(SHIPPED_FOLDER / wanted.name), "the shipped network"
     else:
         found, place = Estimator.read(Path(choice), wanted), str(choice)
-    found.require_match(wanted, None if detector is None else find_detector(detector), place)
+    found.require_match(wanted, None if detector is None else make_plan(detector), place)
     return found
 
 
@@ -132,7 +132,7 @@ def infer(
     found, rng = estimator(network), random_generator(seed)
     if injections is not None:
         likelihood = Likelihood(found.model, events, injections)
-        neural = found.given(summarise_events(events, found.detector))
+        neural = found.given(found.summaries.of_events(events))
         draws = 2000 if draws is None else draws
         exact, report = corrected(neural, likelihood, draws, rng)
         result = Fit.of(exact, draws, seed, sampler="neural")

@@ -71,8 +71,8 @@ def recover(
         truth: A fit or its folder, to draw truths from its posterior; or fixed values, with
             typical ones for the rest. By default, each is a draw of the prior.
         simulated_model: The model to simulate, if it is not the fitted one.
-        detector: o3, gwtc2, o4, o5 or a calibration's folder. Several make runs in sequence, each
-            with its years, as in o3:0.9 o4:2.
+        detector: A built-in one such as o3, o4b or et, the plan gwtc4, or a calibration's folder.
+            Several make runs in sequence, each with its years, as in o3:0.9 o4b:2.
         route: exact, or neural for a network's uncorrected draws.
         network: For the neural route, if not the shipped one.
         seed: Of the random numbers.
@@ -102,11 +102,10 @@ def recover(
     if route == "neural" or network is not None:
         from bhpop.api.neural import estimator
 
-        for run in plan:
-            network = estimator(network or fitted, model=fitted, detector=run.detector)
-            job = replace(job, estimator=network)
-            for size in sizes:
-                require_count("the number of events for this network", size, *network.event_range)
+        network = estimator(network or fitted, model=fitted, detector=plan)
+        job = replace(job, estimator=network)
+        for size in sizes:
+            require_count("the number of events for this network", size, *network.event_range)
     settings = {"catalogs": catalogs, "network": job.estimator and job.estimator.digest()}
     identity = series.identity() | {"fitted model": registry.fingerprint(fitted)}
     with open_checkpoint(work_folder, identity | settings) as checkpoint:

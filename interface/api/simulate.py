@@ -75,8 +75,8 @@ def simulate(
 
     Args:
         values: True parameters, inside the priors or not. The rest take typical values.
-        detector: o3, gwtc2, o4, o5 or a calibration's folder. Several make runs in sequence, each
-            with its years, as in o3:0.9 o4:2.
+        detector: A built-in one such as o3, o4b or et, the plan gwtc4, or a calibration's folder.
+            Several make runs in sequence, each with its years, as in o3:0.9 o4b:2.
         n_events: Draw exactly this many detections.
         rate: Or draw a Poisson number, at this many mergers per Gpc³ and year at z = 0.2.
         years: The observing time of a single run.

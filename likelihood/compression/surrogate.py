@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from bhpop.likelihood.compression.bins import on_grid
 from bhpop.likelihood.compression.picks import compressed, importance_at
 from bhpop.likelihood.evaluator import Evaluator
 from bhpop.likelihood.target import Target
@@ -52,8 +53,8 @@ class CatalogTarget(Target):
         full, self.importance = self.full, importance
         # The picks' own scatter is no error of the likelihood, so they do not count as stratified.
         few = compressed(replace(full.samples, stratified=False), importance, self.quotas, rng)
-        self.surrogate = replace(
-            full, population=full.population.coarse(), samples=few, width=self.picks
+        self.surrogate = on_grid(
+            replace(full, population=full.population.coarse(), samples=few, width=self.picks)
         )
 
     def refine(self, draws: Draws, rng: np.random.Generator) -> bool:

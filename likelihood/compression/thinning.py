@@ -10,6 +10,8 @@ from itertools import batched
 
 import numpy as np
 
+from bhpop.catalogs.events import MAX_SAMPLES
+from bhpop.likelihood.compression.bins import BinnedEvaluator, on_checked_grid
 from bhpop.likelihood.compression.picks import compressed, importance_at
 from bhpop.likelihood.compression.surrogate import CatalogTarget, rough_events
 from bhpop.likelihood.evaluator import Evaluator
@@ -20,6 +22,10 @@ from bhpop.populations.core.population import CHUNK_DRAWS
 from bhpop.runtime.compute import threaded
 
 SAMPLE_PICKS, INJECTION_PICKS = 2048, 1024
+# Past this many events they have fewer, down to a quarter, to spare memory.
+MANY_EVENTS = 1000
+# The search for the posterior takes its picks from every so many samples, down to this many.
+SEARCH_SAMPLES = 8192
 # Data of fewer rows are used whole. Larger ones are gone through in parts of the second size.
 WHOLE_ROWS, PART_ROWS = 2_000_000, 500_000
 # An event keeps more samples if its term rests on under 25 of them.
@@ -31,22 +37,35 @@ def catalog_target(likelihood: Likelihood, rng: np.random.Generator) -> CatalogT
     sizes, quotas = _sizes_and_quotas(likelihood)
     if sizes.sum() > max(WHOLE_ROWS, 2 * np.minimum(sizes, quotas).sum()):
         return ThinnedTarget(likelihood, rng)
-    return CatalogTarget(likelihood.full)
+    return FitTarget(likelihood.full)
 
 
 def _sizes_and_quotas(likelihood: Likelihood) -> tuple[np.ndarray, np.ndarray]:
-    sizes = [len(event.samples) for event in likelihood.events]
+    events, injections = likelihood.summed
+    sizes = [len(event.samples) for event in events]
     quotas = [SAMPLE_PICKS] * len(sizes) + [INJECTION_PICKS * max(len(sizes), 200)]
-    return np.array([*sizes, len(likelihood.injections)]), np.array(quotas)
+    share = np.clip(MANY_EVENTS / len(sizes), 0.25, 1)
+    return np.array([*sizes, len(injections)]), (share * np.array(quotas)).astype(int)
 
 
-class ThinnedTarget(CatalogTarget):
+class FitTarget(CatalogTarget):
+    """Once the posterior is found, `full` is binned too, wherever that is precise enough."""
+
+    def resolve(self, draws: Draws) -> None:
+        super().resolve(draws)
+        if self.full.precision == "single" and not isinstance(self.full, BinnedEvaluator):
+            self.full = on_checked_grid(self.full, draws)
+
+
+class ThinnedTarget(FitTarget):
     """`full` is picked for the prior at first, and again for the posterior once that is found."""
 
     def __init__(self, likelihood: Likelihood, rng: np.random.Generator) -> None:
         self.likelihood, self.rng = likelihood, rng
         self.sizes, self.kept = _sizes_and_quotas(likelihood)
-        super().__init__(self._thinned(likelihood.model.draw_prior(CHUNK_DRAWS, rng)))
+        super().__init__(
+            self._thinned(likelihood.model.draw_prior(CHUNK_DRAWS, rng), SEARCH_SAMPLES)
+        )
 
     def resolve(self, draws: Draws) -> None:
         checked, rows = select_draws(draws, np.s_[:CHECKED_DRAWS]), np.arange(CHUNK_DRAWS)
@@ -58,9 +77,9 @@ class ThinnedTarget(CatalogTarget):
             self.kept[rough] *= 16
             rows = np.union1d(rows, edges)
 
-    def _thinned(self, draws: Draws) -> Evaluator:
-        made, events = self.likelihood, self.likelihood.events.events
-        model, precision = made.model, made.precision
+    def _thinned(self, draws: Draws, enough: int = MAX_SAMPLES) -> Evaluator:
+        model, precision = self.likelihood.model, self.likelihood.precision
+        events, injections = self.likelihood.summed[0].events, self.likelihood.summed[1]
 
         def picked(
             parts: Sequence[WeightedSamples], quotas: np.ndarray, rng: np.random.Generator
@@ -71,12 +90,13 @@ class ThinnedTarget(CatalogTarget):
 
         def of_events(task: tuple[Sequence[int], np.random.Generator]) -> WeightedSamples:
             chosen = [events[place] for place in task[0]]
-            parts = [WeightedSamples.of(model, e.samples, e.place, precision) for e in chosen]
+            some = [(e.samples[:: max(len(e.samples) // enough, 1)], e.place) for e in chosen]
+            parts = [WeightedSamples.of(model, *own, precision) for own in some]
             return picked([part.ordered() for part in parts], self.kept[list(task[0])], task[1])
 
         def of_injections(task: tuple[int, np.random.Generator]) -> WeightedSamples:
             # Every so many rows are a fair sample, however the file is sorted.
-            some = replace(made.injections, samples=made.injections.samples[task[0] :: strides])
+            some = replace(injections, samples=injections.samples[task[0] :: strides])
             part = WeightedSamples.of_injections(model, some, precision)
             return picked([part], self.kept[-1:] // strides, task[1])
 

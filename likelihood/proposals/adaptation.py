@@ -1,19 +1,30 @@
 """Finding the posterior: a proposal tempered from the prior, on the surrogate likelihood."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from bhpop.catalogs.weights import capped, effective_size, log_unit_normal, relative_weights
-from bhpop.likelihood.engine import Request
+from bhpop.catalogs.weights import (
+    capped,
+    effective_size,
+    limited,
+    log_unit_normal,
+    relative_weights,
+)
+from bhpop.likelihood.engine import SPIKE_FACTOR, Request, variance_limit
 from bhpop.likelihood.evaluator import variance_wall
 from bhpop.likelihood.proposals.warped import Distribution, Proposal
-from bhpop.runtime.errors import ConvergenceError
+from bhpop.runtime.errors import ConvergenceError, SpikeError
 from bhpop.runtime.progress import progress_bar
 
 MAX_ROUNDS, MAX_REFINEMENTS = 80, 3
 POOLED_ROUNDS = 4
-PILOT_DRAWS, TYPICAL_DRAWS = 16, 512
+MOST_TERMS = 4_000_000
+PILOT_DRAWS, TYPICAL_DRAWS, CHECKED_DRAWS = 16, 512, 8
+# Draws for each free number in a round of `teach`.
+LESSON_DRAWS, MAX_LESSONS, LESSON_LEVELLED = 1200, 8, 20
+# One draw in a place that the proposal has missed gets this much of the next one, at most.
+LARGEST_SHARE = 0.02
 HOT_POWER, HOT_SHARE = 0.55, 0.35
 # In ln(variance): how soon the surrogate falls beyond the variance cut.
 WALL_WIDTH = 0.015
@@ -26,6 +37,13 @@ class Round:
     proposal: Distribution
     latent: np.ndarray
     log_likelihood: np.ndarray
+    _densities: dict[int, tuple[Distribution, np.ndarray]] = field(default_factory=dict)
+
+    def log_density(self, proposal: Distribution) -> np.ndarray:
+        """Of these rows under any proposal, worked out once."""
+        if id(proposal) not in self._densities:
+            self._densities[id(proposal)] = proposal, proposal.log_density(self.latent)
+        return self._densities[id(proposal)][1]
 
 
 def pooled(rounds: list[Round]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -35,7 +53,10 @@ def pooled(rounds: list[Round]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     for past in rounds:
         earlier = counts.get(id(past.proposal), (past.proposal, 0))[1]
         counts[id(past.proposal)] = (past.proposal, earlier + len(past.latent))
-    terms = [p.log_density(latent) + np.log(count / len(latent)) for p, count in counts.values()]
+    terms = [
+        np.hstack([past.log_density(proposal) for past in rounds]) + np.log(count / len(latent))
+        for proposal, count in counts.values()
+    ]
     log_ratio = log_unit_normal(latent) - np.logaddexp.reduce(terms)
     return latent, log_ratio, np.concatenate([past.log_likelihood for past in rounds])
 
@@ -53,6 +74,8 @@ class AdaptiveSampler:
         self.proposal: Distribution = self.start or Proposal.standard(model.prior_map.dimensions)
         self.rounds: list[Round] = []
         self.calls = 0
+        # The highest ln L of the present surrogate, and its row.
+        self._peak: tuple[float, np.ndarray]
         self.typical = (
             self.start.draw(PILOT_DRAWS, self.rng)
             if self.start
@@ -63,8 +86,13 @@ class AdaptiveSampler:
     def log_surrogate(self, latent: np.ndarray, wall_width: float = WALL_WIDTH) -> np.ndarray:
         """The surrogate's ln L, which falls steeply beyond the variance cut."""
         self.calls += len(latent)
-        found = self.target.surrogate(self.values(latent))
-        return found.log_likelihood - variance_wall(found.variance, self.max_variance, wall_width)
+        # An evaluation has numbers for each event at each draw, which must not pile up.
+        parts = np.array_split(latent, len(latent) * len(self.target.places) // MOST_TERMS + 1)
+        found = (self.target.surrogate(self.values(part))[:2] for part in parts)
+        value, variance = map(np.concatenate, zip(*found, strict=True))
+        if value.max() > self._peak[0]:
+            self._peak = value.max(), latent[[value.argmax()]]
+        return np.asarray(value - variance_wall(variance, self.max_variance, wall_width))
 
     def log_start(self, latent: np.ndarray) -> np.ndarray:
         """ln of the density that tempering begins at."""
@@ -82,6 +110,16 @@ class AdaptiveSampler:
         self.rounds.append(self._evaluated(self.proposal, self.proposal.draw(count, self.rng)))
         return self.rounds[-1]
 
+    def draw_checked(self, count: int) -> Round:
+        """`draw`, with the full ln L for the heaviest few, which may be spikes of the picks."""
+        latest = self.draw(count)
+        weights = relative_weights(np.add(*pooled([latest])[1:]))
+        heaviest = np.argsort(-weights)[:CHECKED_DRAWS]
+        if effective_size(weights) < effective_size(capped(weights, CHECKED_DRAWS)) / 3:
+            full = self.target.full(self.values(latest.latent[heaviest])).cut(self.max_variance)
+            latest.log_likelihood[heaviest] = full.clip(max=latest.log_likelihood[heaviest])
+        return latest
+
     def refit(
         self, latent: np.ndarray, log_ratio: np.ndarray, log_likelihood: np.ndarray, levelled: int
     ) -> None:
@@ -89,7 +127,7 @@ class AdaptiveSampler:
         weights = capped(relative_weights(log_ratio + log_likelihood), levelled)
         # A share of a hotter posterior keeps faint arms and modes within the proposal's reach.
         hotter = capped(relative_weights(log_ratio + HOT_POWER * log_likelihood), levelled + 10)
-        weights, hotter = weights / weights.sum(), hotter / hotter.sum()
+        weights, hotter = (limited(w, LARGEST_SHARE) for w in (weights, hotter))
         blend = (1 - HOT_SHARE) * weights + HOT_SHARE * hotter
         self.proposal = Proposal.fit(latent, blend, self.rng)
         self.typical = latent[self.rng.choice(len(latent), TYPICAL_DRAWS, p=weights)]
@@ -103,6 +141,17 @@ class AdaptiveSampler:
         if resolve:
             self.target.resolve(self.values(self.typical[:TYPICAL_DRAWS]))
         self.target.focus(self.values(self.typical[:PILOT_DRAWS]), self.rng)
+        self._peak = -np.inf, self.typical[:1]
+
+    def refuse_spike(self) -> None:
+        """For a sampler in trouble: raise if noise made the highest ln L that it has seen."""
+        if self.max_variance == np.inf:
+            variance = self.target.full(self.values(self._peak[1])).variance[0]
+            if variance > SPIKE_FACTOR * variance_limit(len(self.target.places)):
+                raise SpikeError(
+                    "the fit is dominated by Monte Carlo error: the likelihood peaks where the "
+                    f"variance of ln L is {variance:.0f}; use more posterior samples or injections"
+                )
 
     def refine(self, count: int) -> None:
         """Refine the surrogate at `count` draws, and follow any tail that it had cut off."""
@@ -149,8 +198,26 @@ class AdaptiveSampler:
                 bar.update()
         raise self.lost()
 
+    def teach(self, wanted: int) -> AdaptiveSampler:
+        """From `typical` draws to a proposal that is efficient enough for `wanted` draws."""
+        self.refine(TYPICAL_DRAWS)
+        self.proposal = Proposal.fit(self.typical, np.ones(len(self.typical)), self.rng)
+        batch = LESSON_DRAWS * self.typical.shape[1]
+        for lesson in range(1, MAX_LESSONS + 1):
+            self.draw_checked(batch)
+            latent, log_ratio, log_likelihood = pooled(self.rounds)
+            weights = capped(relative_weights(log_ratio + log_likelihood), LESSON_LEVELLED)
+            effective = effective_size(weights)
+            if lesson > 1 and effective < lesson * batch / 100:
+                raise self.lost()
+            self.refit(latent, log_ratio, log_likelihood, LESSON_LEVELLED)
+            if effective > 4 * wanted:
+                break
+        return self
+
     def lost(self) -> ConvergenceError:
         """The error for tempering that does not arrive."""
+        self.refuse_spike()
         return ConvergenceError(
             f"the fit did not converge: no proposal followed the posterior of "
             f"{self.target.model.name}; narrow the priors or fix some parameters"

@@ -77,7 +77,7 @@ class Mixture:
         kept = weights > 1e-3 * weights.mean()
         points, weights = points[kept], weights[kept] / weights[kept].sum()
         effective, size = effective_size(weights), points.shape[1]
-        count = int(np.clip(effective / (25 * size + 50), 1, 8))
+        count = int(np.clip(effective / (25 * size + 50), 1, 16))
         centre = weights @ points
         overall = (weights * (points - centre).T) @ (points - centre)
         overall += np.diag(np.diag(overall) * size / effective + 1e-12)

@@ -7,10 +7,12 @@ from typing import Protocol
 import numpy as np
 from scipy.special import ndtr
 
-from bhpop.catalogs.weights import effective_size, weighted_quantiles
+from bhpop.catalogs.weights import effective_size, systematic_counts, weighted_quantiles
 from bhpop.likelihood.proposals.student_mixture import Mixture
+from bhpop.runtime.compute import shares_of, threaded
 
 FAR, STEP, TAIL = 1000.0, 0.55, 1.3
+MOST_FITTED, CACHED_ROWS = 16_384, 1024
 
 
 class Distribution(Protocol):
@@ -40,6 +42,9 @@ class Proposal(Distribution):
     @classmethod
     def fit(cls, points: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> Proposal:
         """To weighted rows."""
+        if len(points) > MOST_FITTED:
+            counts = systematic_counts(MOST_FITTED * weights / weights.sum(), rng)
+            points, weights = points[counts > 0], counts[counts > 0].astype(float)
         reach = int(np.clip(np.log2(effective_size(weights) / 60), 1, 4))
         knots = STEP * np.arange(-reach, reach + 1)
         places = np.array([weighted_quantiles(axis, weights, ndtr(knots)) for axis in points.T])
@@ -77,8 +82,11 @@ class Proposal(Distribution):
         return self._warp(self.mixture.step_from(self._unwarp(points)[0], lengths, rng))
 
     def log_density(self, points: np.ndarray) -> np.ndarray:
-        unwarped, log_jacobian = self._unwarp(points)
-        return np.asarray(self.mixture.log_density(unwarped) - log_jacobian)
+        def some(rows: slice) -> np.ndarray:
+            unwarped, log_jacobian = self._unwarp(points[rows])
+            return np.asarray(self.mixture.log_density(unwarped) - log_jacobian)
+
+        return np.hstack(threaded(some, shares_of(len(points), CACHED_ROWS)))
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from bhpop.catalogs.weights import (
 )
 from bhpop.likelihood.engine import PosteriorDraws, Request
 from bhpop.likelihood.evaluator import Evaluation
-from bhpop.likelihood.proposals.adaptation import AdaptiveSampler, Round, pooled
+from bhpop.likelihood.proposals.adaptation import MOST_TERMS, AdaptiveSampler, Round, pooled
 from bhpop.runtime.progress import progress_bar
 
 # The standard error aimed at for every reported quantile, as a share of the 90% width, times
@@ -34,12 +34,17 @@ MAX_ATTEMPTS, MAX_WAVES = 4, 4
 
 def sample(request: Request) -> PosteriorDraws:
     """Draws, with the evidence. A surrogate that steers badly is enlarged, and tried again."""
-    search, wanted = AdaptiveSampler(request).temper(), request.effective_draws
-    for _ in range(MAX_ATTEMPTS):
+    return finish(AdaptiveSampler(request).temper(), request.effective_draws)
+
+
+def finish(search: AdaptiveSampler, wanted: int, refits: int = MAX_REFITS) -> PosteriorDraws:
+    """From a proposal that follows the posterior. It may be refitted for sharper quantiles."""
+    for attempt in range(1, MAX_ATTEMPTS + 1):
         search.refine(2 * wanted)
-        draws = _exact_phase(search, _surrogate_phase(search, wanted), wanted)
+        draws = _exact_phase(search, _surrogate_phase(search, attempt * wanted, refits), wanted)
         if draws.ess >= wanted:
             break
+        search.refuse_spike()
         if draws.ess > 20:
             search.typical = draws.latent[draws.rows]
         search.target.grow()
@@ -47,13 +52,13 @@ def sample(request: Request) -> PosteriorDraws:
     return draws
 
 
-def _surrogate_phase(search: AdaptiveSampler, wanted: int) -> list[Round]:
+def _surrogate_phase(search: AdaptiveSampler, wanted: int, refits: int) -> list[Round]:
     """Draws from one fixed proposal, enough for `wanted` effective ones and precise quantiles."""
     rounds: list[Round] = []
-    count, refits, first = 5 * wanted, 0, len(search.rounds)
+    count, first = 5 * wanted, len(search.rounds)
     with progress_bar("Sampling", None, "draws") as bar:
         while True:
-            rounds.append(search.draw(count))
+            rounds.append(search.draw_checked(count))
             bar.update(count)
             latent, log_ratio, log_likelihood = pooled(rounds)
             weights = relative_weights(log_ratio + log_likelihood)
@@ -69,12 +74,14 @@ def _surrogate_phase(search: AdaptiveSampler, wanted: int) -> list[Round]:
             count = int(
                 min(len(latent) * np.clip(1.1 * shortfall - 1, 0.2, 2), limit - len(latent))
             )
-            if shortfall > 3 and refits < MAX_REFITS + (too_few > 3):
+            if too_few > 6:
+                search.refuse_spike()
+            if shortfall > 3 and refits + (too_few > 3) > 0:
                 # The draws that teach the proposal are dropped, since it would bias their weights.
                 search.learn(len(search.rounds) - first + 3)
                 # A richer mixture takes more effective draws to fit.
                 count = min(len(rounds[0].latent) * (2 if too_few > 3 else 1), 10 * wanted)
-                rounds, refits = [], refits + 1
+                rounds, refits = [], refits - 1
             elif too_few * len(latent) > 2 * limit:
                 raise search.lost()
 
@@ -87,16 +94,17 @@ def _exact_phase(search: AdaptiveSampler, rounds: list[Round], wanted: int) -> P
     chance = (1 - UNIFORM_SHARE) * weights / weights.sum() + UNIFORM_SHARE / len(weights)
     counts, picks = np.zeros(len(latent), int), 0
     done, evaluations = np.empty(0, int), []
+    step = np.clip(MOST_TERMS // (len(target.places) + 1), 128, 1024)
     with progress_bar("Exact likelihood", wanted, "effective draws") as bar:
         for _ in range(MAX_WAVES):
             counts[order] += systematic_counts(wave * chance[order], rng)
             picks += wave
             fresh = np.setdiff1d(np.flatnonzero(counts), done)
-            for part in np.array_split(fresh, len(fresh) // 1024 + 1) if len(fresh) else []:
+            for part in np.array_split(fresh, len(fresh) // step + 1) if len(fresh) else []:
                 evaluations.append(target.full(search.values(latent[part])))
                 bar.update(min(len(part), wanted - bar.n))
             done = np.append(done, fresh)
-            evaluation = Evaluation.joined(evaluations)
+            evaluations = [evaluation := Evaluation.joined(evaluations)]
             log_ratios = evaluation.cut(search.max_variance) + (log_ratio - np.log(chance))[done]
             exact = relative_weights(log_ratios) * counts[done]
             if not exact.any():

@@ -28,9 +28,12 @@ MAX_ATTEMPTS, MAX_MOVES = 4, 12
 
 def sample(request: Request) -> PosteriorDraws:
     """Draws, with the evidence."""
-    search, wanted = AdaptiveSampler(request), request.effective_draws
-    particles = Particles(search, ISLAND_SIZE)
-    particles.temper()
+    return finish(request, Particles(AdaptiveSampler(request), ISLAND_SIZE).temper())
+
+
+def finish(request: Request, particles: Particles) -> PosteriorDraws:
+    """From particles that have reached the posterior."""
+    search, wanted = particles.search, request.effective_draws
     search.refine(wanted)
     for _ in range(MAX_ATTEMPTS):
         particles.follow_surrogate()
@@ -78,7 +81,7 @@ class Particles:
         search.rounds.clear()
         self.power, self.inflation, self.length, self.jump_share = 0.0, 1.0, 0.5, 0.3
 
-    def temper(self) -> None:
+    def temper(self) -> Particles:
         """Raise the power to 1, and pick the surrogate's samples anew on the way."""
         search, refreshed_at = self.search, 0.0
         with progress_bar("Finding the posterior", None, "rounds") as bar:
@@ -92,7 +95,8 @@ class Particles:
                 if self.power > 6 * refreshed_at or self.power == 1:
                     search.refresh(resolve=self.power == 1)
                     if self.power == 1:
-                        return search.require_precision()
+                        search.require_precision()
+                        return self
                     self.follow_surrogate()
                     refreshed_at = self.power
         raise search.lost()
@@ -105,6 +109,7 @@ class Particles:
             drift = (self._table() - before).mean(axis=0) / (before.std(axis=0) + 1e-12)
             if np.abs(drift).max() * self.size**0.5 < MAX_DRIFT:
                 return
+            self.search.refuse_spike()
         raise self.search.lost()
 
     def follow_surrogate(self) -> None:

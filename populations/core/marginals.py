@@ -75,11 +75,15 @@ def log_total_rate(population: Population, draws: Draws) -> np.ndarray:
     if channels := population.channels.values():
         # One channel's edge is a jump inside the others' support.
         return np.asarray(np.logaddexp.reduce([log_total_rate(c, draws) for c in channels]))
-    found = marginals(population, draws, rate_redshift(population.limits))
+    found = marginals(population, draws, redshift := rate_redshift(population.limits))
+    log_total, narrow = found.log_total, np.flatnonzero(~(found.largest_share < 0.5))
+    if len(narrow):
+        found = marginals(population, select_draws(draws, narrow), redshift, 16 * PRIMARY_CELLS)
+        log_total[narrow] = found.log_total
     for row in np.flatnonzero(~(found.largest_share < 0.5)):
-        at = describe_draw(draws, row)
+        at = describe_draw(draws, narrow[row])
         raise ModelError(f"the masses lie in too narrow a range to integrate the rate, at {at}")
-    return np.asarray(found.log_total)
+    return np.asarray(log_total)
 
 
 def log_reference_rate(population: Population, draws: Draws) -> np.ndarray:

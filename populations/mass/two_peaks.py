@@ -15,7 +15,7 @@ from bhpop.populations.mass.tapers import log_tapered, tapered_power_law_pairing
 from bhpop.populations.model import Model
 from bhpop.populations.redshift.rates import lvk_power_law_rate
 
-# In M☉. Single precision cannot normalise a narrower peak that lies below the lightest mass.
+# Over the peak's own mass. Integrals over mass could miss a narrower one.
 NARROWEST_PEAK = 0.01
 FRACTION = (0.0, 1.0)
 
@@ -62,7 +62,7 @@ def broken_power_law_and_two_peaks(
     peaks = ((lam_1, mpp_1, sigpp_1), (jnp.maximum(1 - lam_0 - lam_1, 0), mpp_2, sigpp_2))
     density = lam_0 * jnp.exp(power_law)
     for share, mean, width in peaks:
-        width = jnp.maximum(width, NARROWEST_PEAK)
+        width = jnp.maximum(width, NARROWEST_PEAK * mean)
         density += share * jnp.exp(log_truncated_normal(mass_1, mean, width, mlow_1, high))
     return log_tapered(density, mass_1, mlow_1, delta_m_1)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from bhpop.likelihood.engine import variance_limit
 from bhpop.populations.core.binaries import Limits
 from bhpop.populations.core.quadrature import rate_redshift
 from bhpop.reports.pages.page import Page, Plot
@@ -15,10 +16,10 @@ from bhpop.reports.plots.style import AXIS_LABELS, RATE_UNIT
 from bhpop.reports.tables.text import (
     TextTable,
     comparison_table,
-    cut_note,
     growth_finding,
     interval,
     membership_table,
+    noise_note,
     parameter_table,
     prior_note,
 )
@@ -136,8 +137,8 @@ def _monte_carlo_table(summary: Summary) -> TextTable:
         f"The events with the fewest effective samples, of {len(events)}. The variance of ln L has "
         f"a median of {noise['median_variance']:.2f} "
         f"({noise['median_variance_from_injections']:.2f} from the "
-        f"{noise['median_effective_injections']:,.0f} effective injections), and exceeds 1 in "
-        f"{noise['share_above_one']:.1%} of the posterior."
+        f"{noise['median_effective_injections']:,.0f} effective injections), and exceeds "
+        f"{variance_limit(len(events)):g} in {noise['share_above_one']:.1%} of the posterior."
     )
     return TextTable(("event", "samples", "effective", "analysis", "distance prior"), rows, note)
 
@@ -183,7 +184,7 @@ def fit_page(fit: PosteriorCurves, summary: Summary) -> Page:
         "Monte Carlo error": _monte_carlo_table(summary),
         "Model": _described_model_table(fit, summary),
     }
-    answer = " ".join(filter(None, [f"{answer}.", cut_note(summary), prior_note(summary)]))
+    answer = " ".join(filter(None, [f"{answer}.", noise_note(summary), prior_note(summary)]))
     return Page(f"Fit of {fit.model.name}", answer, plots, tables)
 
 

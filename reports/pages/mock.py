@@ -20,7 +20,7 @@ from bhpop.reports.plots.style import (
     styled,
 )
 from bhpop.reports.tables.text import TextTable, calibration_table, runs_table, span
-from bhpop.simulators.detector.sensitivity import LOG_CHIRP_RANGE, Detector, table_nodes
+from bhpop.simulators.detector.sensitivity import Detector, log_chirp_range, table_nodes
 from bhpop.simulators.measurement.widths import QUANTITIES
 
 type Summary = Mapping[str, Any]
@@ -84,10 +84,10 @@ def _found_figure(name: str, histogram: Summary) -> Figure:
 def _snr_figure(detector: Detector) -> Figure:
     figure, axes = panel("Detector-frame chirp mass (M☉)", "Optimal SNR at 1 Gpc, equal masses")
     snr = np.exp(detector.log_snr[:, 0])
-    line = axes.plot(np.exp(table_nodes()[0][:, 0]), snr, color=COLOURS[0])[0]
+    line = axes.plot(np.exp(table_nodes(len(snr))[0][:, 0]), snr, color=COLOURS[0])[0]
     ends = [detector.calibrated_range[f"{end}_chirp_mass"] for end in ("min", "max")]
     area = axes.axvspan(ends[0], ends[1], color="0.92", zorder=0)
-    logarithmic(axes, "x", *np.exp(LOG_CHIRP_RANGE))
+    logarithmic(axes, "x", *np.exp(log_chirp_range(len(snr))))
     logarithmic(axes, "y", max(snr.min(), snr.max() / 300) / 1.5, snr.max() * 1.5)
     legend(
         axes, [line, area], [detector.name, "calibrated range"], loc="lower center", frameon=True

@@ -16,6 +16,10 @@ READING_CHOICES = {
     "weights": "weights",
     "exact": "exact",
 }
+_CURES = {
+    "extra_injections": "The injections are drawn from a detector calibrated to the given ones.",
+    "event_densities": "Each event's samples are drawn from a density fitted to the given ones.",
+}
 _PRIOR_FINDINGS = {
     "lower edge": "piled against its lower edge",
     "upper edge": "piled against its upper edge",
@@ -136,8 +140,18 @@ def prior_note(summary: Mapping[str, Any]) -> str:
     return f"Set by the prior: {'; '.join(clauses)}." if clauses else ""
 
 
-def cut_note(summary: Mapping[str, Any]) -> str:
-    """The variance cut, if one was applied, and what it did."""
+def noise_note(summary: Mapping[str, Any]) -> str:
+    """What was done against Monte Carlo error, if anything."""
+    notes = [note for name, note in _CURES.items() if summary["settings"].get(name)]
+    if needed := summary["diagnostics"].get("extra_injections"):
+        notes[0] += (
+            " These data needed them, and they moved a quantile by at most "
+            f"{needed['largest_shift']:.2f} of its 90% width."
+        )
+    return " ".join(filter(None, [*notes, _cut_note(summary)]))
+
+
+def _cut_note(summary: Mapping[str, Any]) -> str:
     if not (cut := summary["diagnostics"].get("variance_cut")):
         return ""
     note = f"The likelihood is cut where the variance of ln L is above {cut['limit']:g}"
@@ -186,7 +200,7 @@ def parameter_table(summary: Mapping[str, Any]) -> TextTable:
         )
     sentences = [
         f"{note}.",
-        cut_note(summary),
+        noise_note(summary),
         channels_note(summary),
         data_note(summary["data"]),
         limits_note(summary),
@@ -209,7 +223,7 @@ def runs_table(summary: Mapping[str, Any]) -> TextTable:
     """Each run of a mock catalog."""
     rows = [
         [
-            run["detector"],
+            f"{run['detector']} ({run['basis']})",
             f"{run['years']:.3g}",
             f"{run['events']:,}",
             f"{run['sensitive_volume_time']:.3g}",
@@ -230,6 +244,7 @@ def calibration_table(summary: Mapping[str, Any]) -> TextTable:
     """A detector's calibrated range, and its agreement with the injections."""
     probed = summary["calibrated_range"]
     rows = [
+        ["Sensitivity", summary["basis"]],
         [
             "Detector-frame chirp masses",
             "{min_chirp_mass:.3g} to {max_chirp_mass:.3g} M☉".format(**probed),

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -55,30 +56,39 @@ def waveform_log_snr(curves: Sequence[str | Path]) -> np.ndarray:
     return np.log(np.maximum(squares, 1e-4)).reshape(TABLE_SHAPE).round(4) / 2
 
 
-def with_own_noise(detector: Detector, curves: Sequence[str | Path]) -> Detector:
-    """Record the noise that `detector` was calibrated under, and use it where no injection is."""
-    waveform = waveform_log_snr(curves)
-    masses = np.exp(table_nodes()[0][:, 0])
-    span = [detector.calibrated_range[f"{end}_chirp_mass"] for end in ("min", "max")]
-    first, last = np.searchsorted(masses, span).clip(1, len(masses) - 1) - [1, 0]
-    nearest = np.arange(len(masses)).clip(first, last)
-    table = waveform + (detector.log_snr - waveform)[nearest]
-    return replace(detector, log_snr=table.round(4), waveform_log_snr=waveform)
+def whole_table(table: np.ndarray) -> np.ndarray:
+    """With all of today's rows. A shorter table is constant beyond its last."""
+    return np.pad(table, [(0, TABLE_SHAPE[0] - len(table)), (0, 0)], "edge")
+
+
+def _loudest_chirp_mass(waveform: np.ndarray) -> float:
+    """Where the band ends for heavy binaries, in M☉: a smooth place of the table's peak."""
+    weights = np.exp(4 * (waveform[:, 0] - waveform.max()))
+    return float(np.exp(np.average(table_nodes()[0][:, 0], weights=weights)))
 
 
 def rescaled_to_noise(detector: Detector, curves: Sequence[str | Path], name: str) -> Detector:
-    """The same searches, duty cycle and measurement widths, under other noise curves."""
+    """The same searches and duty cycle under other noise curves.
+
+    A band that reaches lower shows a heavier binary as this one shows a lighter, so the
+    measurement widths and the gain from spin move in mass with it.
+    """
     if detector.waveform_log_snr is None:
         raise InputError(
             f"{detector.name} was calibrated without its own noise curves, so it cannot be "
             "carried over; calibrate it again with --noise"
         )
-    waveform = waveform_log_snr(curves)
-    return replace(
-        detector,
-        name=name,
-        log_snr=(detector.log_snr + waveform - detector.waveform_log_snr).round(4),
-        waveform_log_snr=waveform,
-        years=1.0,
-        notes={"carried_over_from": detector.name, "noise": [Path(path).name for path in curves]},
-    )
+    waveform, own = waveform_log_snr(curves), whole_table(detector.waveform_log_snr)
+    scale = round(_loudest_chirp_mass(waveform) / _loudest_chirp_mass(own), 2)
+
+    def moved(part: Detector) -> dict[str, Any]:
+        widths = part.widths.items()
+        return {
+            "name": name,
+            "log_snr": (whole_table(part.log_snr) + waveform - own).round(4),
+            "widths": {n: replace(w, mass_scale=scale * w.mass_scale) for n, w in widths},
+            "spin_gain": part.spin_gain._replace(masses=scale * part.spin_gain.masses),
+        }
+
+    notes = {"carried_over_from": detector.name, "noise": [Path(path).name for path in curves]}
+    return replace(detector.changed(moved), waveform_log_snr=waveform, years=1.0, notes=notes)

@@ -12,6 +12,7 @@ from bhpop.simulators.detector.sensitivity import Detector, find_detector
 type DetectorChoice = str | Path | Detector
 type PlanChoice = DetectorChoice | Sequence[DetectorChoice | tuple[DetectorChoice, float]]
 MAX_YEARS = 1000.0
+PLANS = {"gwtc4": ("o1o2", "o3", "o4a")}
 
 
 class Run(NamedTuple):
@@ -32,13 +33,17 @@ def plan_identity(plan: Sequence[Run]) -> list[str]:
 
 
 def make_plan(choice: PlanChoice, years: float | None = None, range_factor: float = 1) -> list[Run]:
-    """From a detector, "o3:0.9", or a list of those or of (detector, years)."""
+    """From a detector, "o3:0.9", a name in `PLANS`, or a list of those or of (detector, years)."""
     entries = [choice] if isinstance(choice, str | Path | Detector) else list(choice)
-    named = [_split(entry) for entry in entries]
+    named = [_split(run) for entry in entries for run in PLANS.get(str(entry).lower(), [entry])]
     if years is not None and (len(named) != 1 or named[0][1] is not None):
         raise InputError("give the observing time once: with --years, or as DETECTOR:YEARS")
     plan = []
     for name, stated in named:
+        if str(name).lower() in PLANS:
+            raise InputError(
+                f"{name} is a plan, with its own years: {' '.join(PLANS[str(name).lower()])}"
+            )
         detector = find_detector(name).scaled(range_factor)
         duration = next(time for time in (stated, years, detector.years) if time is not None)
         if not 0 < duration <= MAX_YEARS:

@@ -1,7 +1,8 @@
 """Fitting a detector's measurement noise to the posteriors of real events."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import least_squares
@@ -20,7 +21,8 @@ from bhpop.simulators.detector.sensitivity import (
     Width,
     table_coordinates,
 )
-from bhpop.simulators.measurement.observations import measure, posterior_samples, truncated_normal
+from bhpop.simulators.measurement.observations import Observations, measure, posterior_samples
+from bhpop.simulators.measurement.spins import measure_spins
 
 # The total mass pins down how the errors in chirp mass and mass ratio go together.
 QUANTITIES = (
@@ -36,11 +38,13 @@ REPLICAS, SAMPLES = 16, 128
 # Real searches have a soft threshold. Scaling their median SNR to that of sources uniform in
 # volume puts their weakest detections at the mock threshold.
 MEDIAN_SNR = THRESHOLD * 2 ** (1 / 3)
-_START = {"log_chirp_mass": (0.01, 0.04, 0.12, 0.18), "log_mass_ratio": (0.6,) * 4}
-_START |= {
-    "chirp_ratio_tilt": (0.2, 0.5, 1.0, 1.0),
-    "amplitude": (1.5,) * 4,
-    "chi_eff": (0.15,) * 4,
+PULL = 0.3
+# At each of WIDTH_CHIRP_MASSES, and then the power of the SNR.
+_START = {
+    "log_chirp_mass": (0.01, 0.04, 0.12, 0.18, 1),
+    "log_mass_ratio": (0.6, 0.6, 0.6, 0.6, 1),
+    "chirp_ratio_tilt": (0.2, 0.5, 1.0, 1.0, 0.5),
+    "amplitude": (1.5, 1.5, 1.5, 1.5, 1),
 }
 
 
@@ -65,77 +69,101 @@ def median_chirp_mass(samples: Samples) -> float:
     return float(np.exp(np.median(log_chirp)))
 
 
-def fit_widths(detector: Detector, events: Catalog, snrs: Mapping[str, float]) -> Detector:
-    """Widths for which mock twins of the real events have posteriors as wide as theirs."""
-    matched = [event for event in events if full_name(event.name) in snrs]
-    if len(matched) < MIN_EVENTS:
-        raise InputError(
-            f"only {len(matched)} of the {len(events)} events have an SNR in the tables; "
-            f"fitting the widths takes {MIN_EVENTS}"
-        )
-    snr = np.array([snrs[full_name(event.name)] for event in matched])
-    snr = np.repeat(np.maximum(snr * MEDIAN_SNR / np.median(snr), THRESHOLD), REPLICAS)
-    rng = np.random.default_rng(0)
-    posteriors = [event.samples.equally_weighted() for event in matched]
-    twins = [samples[rng.choice(len(samples), REPLICAS)] for samples in posteriors]
-    mass_1, mass_2, distance = (
-        np.concatenate([twin.columns[name] for twin in twins])
-        for name in ("mass_1_detector", "mass_2_detector", "luminosity_distance")
-    )
-    log_chirp, ratio = table_coordinates(mass_1, mass_2)[0], mass_2 / mass_1
-    signals = Signals(detector.amplitude.from_score(rng.standard_normal(len(snr))), snr)
-    scores = ndtri(even_points(SAMPLES, 5).T)[:, None, :]
-    real = np.log([posterior_widths(samples) for samples in posteriors])
-    with_spin = np.array(["chi_eff" in event.samples.spins for event in matched])
-    real_spin = np.array([_interval(s.spins.get("chi_eff", [0, 1])) for s in posteriors])
-    spin_noise = rng.standard_normal(len(snr))
-    names = [name for name in _START if name != "chi_eff" or with_spin.sum() >= MIN_EVENTS]
+class Twins(NamedTuple):
+    """Mock sources with the masses, spins and SNRs of real events: REPLICAS for each."""
+
+    names: list[str]
+    posteriors: list[Samples]
+    sources: Samples
+    snr: np.ndarray
+
+    @classmethod
+    def of(cls, events: Catalog, snrs: Mapping[str, float], spins: tuple[str, ...] = ()) -> Twins:
+        """For those `events` that have an SNR."""
+        matched = [event for event in events if full_name(event.name) in snrs]
+        if len(matched) < MIN_EVENTS:
+            raise InputError(
+                f"only {len(matched)} of the {len(events)} events have an SNR in the tables; "
+                f"fitting the widths takes {MIN_EVENTS}"
+            )
+        snr = np.array([snrs[full_name(event.name)] for event in matched])
+        snr = np.repeat(np.maximum(snr * MEDIAN_SNR / np.median(snr), THRESHOLD), REPLICAS)
+        posteriors = [
+            replace(e.samples, spins=e.samples.spin_columns(spins, e.place)).equally_weighted()
+            for e in matched
+        ]
+        rng = np.random.default_rng(0)
+        sources = Samples.joined([p[rng.choice(len(p), REPLICAS)] for p in posteriors])
+        return cls([event.name for event in matched], posteriors, sources, snr)
+
+    def measured(self, detector: Detector) -> Observations:
+        """With the same noise at every call, as (twins, 1)."""
+        sources, rng = self.sources, np.random.default_rng(1)
+        log_chirp = table_coordinates(sources.mass_1_detector, sources.mass_2_detector)[0]
+        signals = Signals(detector.amplitude.from_score(rng.normal(size=len(self.snr))), self.snr)
+        data = measure(detector, log_chirp, sources.mass_ratio, signals, rng)
+        if spins := dict(sources.spins):
+            data = data._replace(**measure_spins(detector, data, sources.mass_ratio, spins, rng))
+        return data.rows(np.s_[:, None])
+
+    def by_event(self, rows: np.ndarray) -> np.ndarray:
+        """The mean over each event's twins."""
+        return rows.reshape(len(self.names), REPLICAS, -1).mean(axis=1)
+
+    def comparison(self, real: np.ndarray, mock: np.ndarray) -> dict[str, Any]:
+        """For a detector's notes."""
+        masses = [round(median_chirp_mass(samples), 3) for samples in self.posteriors]
+        tables = {"real": real.round(3).tolist(), "mock": mock.round(3).tolist()}
+        return {"events": self.names, "chirp_mass": masses, **tables}
+
+
+def fit_to_real(
+    detector: Detector,
+    starts: Mapping[str, tuple[float, ...]],
+    mock: Callable[[Detector], np.ndarray],
+    real: np.ndarray,
+) -> Detector:
+    """`detector`, with the widths named in `starts` set so that `mock` of it matches `real`."""
+    start = np.ravel([[*np.log(widths[:-1]), widths[-1]] for widths in starts.values()])
 
     def with_widths(vector: np.ndarray) -> Detector:
-        rows = zip(names, vector.reshape(len(names), -1), strict=True)
+        rows = zip(starts, vector.reshape(len(starts), -1), strict=True)
         fitted = {
             name: Width(tuple(np.exp(row[:-1]).tolist()), float(row[-1])) for name, row in rows
         }
         return replace(detector, widths={**detector.widths, **fitted})
 
-    def mock_widths(trial: Detector) -> tuple[np.ndarray, np.ndarray]:
-        data = measure(trial, log_chirp, ratio, signals, np.random.default_rng(1))
-        samples = posterior_samples(trial, data.rows(np.s_[:, None]), scores)
-        # Each twin is moved to its real event's distance: the fit is of widths, not of SNRs.
-        to_real = distance / np.median(samples.luminosity_distance, axis=1)
-        moved = replace(samples, luminosity_distance=samples.luminosity_distance * to_real[:, None])
-        width = trial.widths["chi_eff"](data.log_chirp, snr)
-        spins = truncated_normal((width * spin_noise)[:, None], width[:, None], -1, 1, scores[4])
-        per_event = np.log(posterior_widths(moved)).reshape(len(matched), REPLICAS, -1).mean(axis=1)
-        return per_event, np.log(_interval(spins)).reshape(len(matched), -1).mean(axis=1)
-
-    start = np.array([[*np.log(_START[name]), 1.0] for name in names])
-
     def residuals(vector: np.ndarray) -> np.ndarray:
-        mock, mock_spin = mock_widths(with_widths(vector))
-        spin = (mock_spin - np.log(real_spin))[with_spin] if "chi_eff" in names else []
-        # A light pull towards the start settles masses at which there are no events.
-        return np.concatenate([(mock - real).ravel(), spin, 0.15 * (vector - start.ravel())])
+        # A pull towards the start settles whatever the events leave open.
+        return np.append(mock(with_widths(vector)) - real, PULL * (vector - start))
 
-    lower, upper = (
-        [[edge] * len(WIDTH_CHIRP_MASSES) + [power]] for edge, power in ((-7, 0), (2, 2))
-    )
-    bounds = np.tile(lower, len(names))[0], np.tile(upper, len(names))[0]
+    ends = [[edge] * len(WIDTH_CHIRP_MASSES) + [power] for edge, power in ((-7, -0.5), (2, 2))]
     # A few real posteriors are far wider than the rest; this loss follows the typical one.
-    result = least_squares(
-        residuals,
-        start.ravel(),
-        bounds=bounds,
-        diff_step=1e-3,
-        ftol=1e-3,
-        loss="soft_l1",
-        f_scale=0.1,
+    options: dict[str, Any] = {"loss": "soft_l1", "f_scale": 0.2, "diff_step": 1e-5, "ftol": 1e-6}
+    result = least_squares(residuals, start, bounds=np.tile(ends, len(starts)), **options)
+    return with_widths(result.x.round(3))
+
+
+def fit_widths(detector: Detector, events: Catalog, snrs: Mapping[str, float]) -> Detector:
+    """Widths for which mock twins of the real events have posteriors as wide as theirs."""
+    twins, scores = Twins.of(events, snrs), ndtri(even_points(SAMPLES, 4).T)[:, None, :]
+    real = np.log([posterior_widths(samples) for samples in twins.posteriors])
+
+    def mock(trial: Detector) -> np.ndarray:
+        samples = posterior_samples(trial, twins.measured(trial), scores)
+        # Each twin is moved to its real event's distance: the fit is of widths, not of SNRs.
+        distance = samples.luminosity_distance
+        to_real = twins.sources.luminosity_distance / np.median(distance, axis=1)
+        moved = replace(samples, luminosity_distance=distance * to_real[:, None])
+        return twins.by_event(np.log(posterior_widths(moved)))
+
+    fitted = fit_to_real(detector, _START, mock, real)
+    comparison = twins.comparison(np.exp(real), np.exp(mock(fitted)))
+    spinning = fitted.for_spins()
+    shared = {name: fitted.widths[name] for name in _START if name != "log_mass_ratio"}
+    spinning = replace(spinning, widths={**spinning.widths, **shared}, spinning=None)
+    own, notes = (
+        {name: fitted.widths[name] for name in _START},
+        {**detector.notes, "widths": comparison},
     )
-    fitted = with_widths(result.x)
-    comparison = {
-        "events": [event.name for event in matched],
-        "chirp_mass": [median_chirp_mass(samples) for samples in posteriors],
-        "real": np.exp(real).round(5).tolist(),
-        "mock": np.exp(mock_widths(fitted)[0]).round(5).tolist(),
-    }
-    return replace(fitted, notes={**detector.notes, "widths": comparison})
+    return replace(fitted, widths=own, spinning=spinning, notes=notes)

@@ -17,11 +17,10 @@ from bhpop.runtime.compute import threaded, warming_up
 from bhpop.runtime.errors import InputError, require_count, require_positive
 from bhpop.simulators.detector.plans import Run, plan_origin
 from bhpop.simulators.detector.sensitivity import THRESHOLD
-from bhpop.simulators.measurement.observations import Observations, posterior_samples
+from bhpop.simulators.measurement.observations import Observations, posterior_samples, score_count
 from bhpop.simulators.mock.injections import InjectionCampaign
 from bhpop.simulators.mock.observing import inside_horizon, observe
-from bhpop.simulators.sources.mergers import draw_mergers
-from bhpop.simulators.sources.spins import draw_spins, posterior_with_spins
+from bhpop.simulators.sources.spins import draw_detected
 from bhpop.simulators.stages import STAGES, Stages
 
 SURVEY_SIZE = 32768
@@ -51,23 +50,23 @@ class MockCatalog:
             {n: self.truth[n] for n in self.model.column_names(self.model.parameters)}
         )
 
+    @property
+    def data(self) -> Observations:
+        """The noisy data of every source."""
+        names = (name for name in self.sources if name.startswith("observed_"))
+        return Observations(**{n.removeprefix("observed_"): self.sources[n] for n in names})
+
     def events(self, samples: int | np.ndarray, rng: np.random.Generator) -> Catalog:
         """Fresh posterior samples of the same data: one number for all events, or one each."""
         counts = np.broadcast_to(samples, len(self))
         require_count("the number of posterior samples in all", int(counts.sum()), 1, MAX_SAMPLES)
-        data = Observations(*(self.sources[f"observed_{name}"] for name in Observations._fields))
-        spin_columns, origin = self.model.population.spin_columns, plan_origin(self.plan)
+        data, spins, origin = self.data, self.model.population.spin_columns, plan_origin(self.plan)
 
         def event(task: tuple[int, np.random.Generator]) -> Event:
             row, own_rng = task
             detector, count = self.plan[self.sources["run"][row]].detector, int(counts[row])
-            if spin_columns:
-                chi_eff = self.sources["observed_chi_eff"][row]
-                drawn = posterior_with_spins(
-                    detector, data.rows(row), chi_eff, spin_columns, count, own_rng
-                )
-            else:
-                drawn = posterior_samples(detector, data.rows(row), own_rng.normal(size=(4, count)))
+            scores = own_rng.normal(size=(score_count(spins), count))
+            drawn = posterior_samples(detector, data.rows(row), scores, spins).single()
             return Event(str(self.sources["name"][row]), drawn, origin)
 
         return Catalog(
@@ -97,8 +96,9 @@ def draw_catalog(
     def total() -> float:
         return log_total_rate(model.population.resolved(draws), draws)[0]
 
+    size = SURVEY_SIZE // (4 if model.population.spin_columns else 1)
     with warming_up(total):
-        surveys = [draw_mergers(model, draws, SURVEY_SIZE, r.detector, rng, stages) for r in plan]
+        surveys = [draw_detected(model, draws, size, r.detector, rng, stages) for r in plan]
     log_total = total()
     volumes = np.exp([survey.log_yearly[0] - log_total for survey in surveys])
     volumes *= [run.years for run in plan]
@@ -116,7 +116,7 @@ def draw_catalog(
     faint_rng = rng.spawn(1)[0]
     for index, run in enumerate(plan if snr_floor is not None else []):
         assert snr_floor is not None
-        above = draw_mergers(model, draws, SURVEY_SIZE, run.detector, faint_rng, stages, snr_floor)
+        above = draw_detected(model, draws, SURVEY_SIZE, run.detector, faint_rng, stages, snr_floor)
         expected = rate * run.years * np.exp(above.log_yearly[0] - log_total)
         if expected > MAX_SOURCES:
             raise InputError(f"over {MAX_SOURCES:,} sources lie above that SNR floor; raise it")
@@ -125,14 +125,16 @@ def draw_catalog(
             parts.append({name: column[~part["detected"]] for name, column in part.items()})
     sources = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     names = np.array([f"mock-{row + 1:05d}" for row in range(len(sources["run"]))])
-    kept = np.ceil(SURVEY_SIZE * volumes / volumes.sum()).astype(int)
-    typical = tuple(
-        np.concatenate([survey[axis][0, :size] for survey, size in zip(surveys, kept, strict=True)])
-        for axis in range(3)
-    )
+    kept = np.ceil(size * volumes / volumes.sum()).astype(int)
+    columns = [dict(zip(s._fields, s[:3], strict=False)) | dict(s.spins) for s in surveys]
+    typical = {
+        name: np.hstack([own[name][0, :count] for own, count in zip(columns, kept, strict=True)])
+        for name in columns[0]
+    }
     runs = [
         {
             "detector": run.detector.name,
+            "basis": run.detector.basis,
             "years": run.years,
             "events": int(count),
             "sensitive_volume_time": float(volume),
@@ -142,7 +144,7 @@ def draw_catalog(
         }
         for run, count, volume, s in zip(plan, counts, volumes, surveys, strict=True)
     ]
-    campaign = InjectionCampaign(model, plan, typical, draw_spins(model, draws, typical, rng))
+    campaign = InjectionCampaign(model, plan, typical)
     truth = {
         name: float(column[0])
         for name, column in (model.flattened(draws) | model.derive(draws)).items()
@@ -184,7 +186,7 @@ def _sources(
     detector = plan[run].detector
     batch = observe(model, draws, count, detector, rng, stages, threshold)
     binaries, data = tuple(column[0] for column in batch.mergers[:3]), batch.data.rows(0)
-    spins = draw_spins(model, draws, binaries, rng)
+    spins = {name: column[0] for name, column in batch.mergers.spins.items()}
     columns = {"run": np.full(count, run), "detected": data.snr > THRESHOLD}
     columns |= dict(zip(("mass_1", "mass_2", "redshift"), binaries, strict=True))
     columns |= {"luminosity_distance": np.exp(model.cosmology.log_distance(binaries[2])), **spins}
@@ -194,8 +196,4 @@ def _sources(
         columns["channel"] = np.array(list(channels))[
             (odds + rng.gumbel(size=odds.shape)).argmax(0)
         ]
-    columns |= {f"observed_{name}": column for name, column in data._asdict().items()}
-    if spins:
-        width = detector.widths["chi_eff"](data.log_chirp, data.snr)
-        columns["observed_chi_eff"] = rng.normal(spins["chi_eff"], width)
-    return columns
+    return columns | {f"observed_{name}": column for name, column in data.columns.items()}

@@ -13,19 +13,19 @@ from bhpop.populations.core.marginals import log_total_rate
 from bhpop.populations.model import Model
 from bhpop.simulators.detector.plans import Run
 from bhpop.simulators.detector.sensitivity import Detector
-from bhpop.simulators.measurement.observations import Observations, posterior_samples
+from bhpop.simulators.measurement.observations import Observations, posterior_samples, score_count
 from bhpop.simulators.mock.observing import observe
 
 BITS = 30
 
 
 @cache
-def _net(count: int) -> np.ndarray:
+def _net(count: int, dimensions: int) -> np.ndarray:
     """Sobol points along a space-filling curve in mass ratio, amplitude and chirp mass.
 
     An exclusive-or with any number keeps them even, and keeps neighbours together.
     """
-    points = qmc.Sobol(4, bits=BITS, rng=np.random.default_rng(0)).random(count).T
+    points = qmc.Sobol(dimensions, bits=BITS, rng=np.random.default_rng(0)).random(count).T
     net = (points * 2**BITS).astype(np.int32)
     digits = [net[axis] >> (BITS - level) & 1 for level in range(1, 6) for axis in (1, 2, 0)]
     return np.asarray(net[:, np.lexsort(digits[::-1])])
@@ -38,15 +38,19 @@ class RunDetections:
     detector: Detector
     data: Observations
     shifts: np.ndarray
+    spins: tuple[str, ...]
 
     def samples(self, events: np.ndarray, count: int) -> Samples:
         """Posterior samples of those events, as (events, count)."""
         parts, step = [], max(CACHED_ROWS // count, 1)
         for start in range(0, len(events), step):
             rows = events[start : start + step]
-            uniform = ((_net(count)[:, None, :] ^ self.shifts[:, rows, None]) + 0.5) / 2**BITS
+            net = _net(count, len(self.shifts))
+            uniform = ((net[:, None, :] ^ self.shifts[:, rows, None]) + 0.5) / 2**BITS
             parts.append(
-                posterior_samples(self.detector, self.data.rows((rows, None)), ndtri(uniform))
+                posterior_samples(
+                    self.detector, self.data.rows((rows, None)), ndtri(uniform), self.spins
+                )
             )
         return Samples.joined(parts)
 
@@ -61,7 +65,7 @@ class Future:
 
     def reshifted(self, rng: np.random.Generator) -> Future:
         """The same detections, with independent samples."""
-        runs = [replace(run, shifts=_shifts(run.shifts.shape[1], rng)) for run in self.runs]
+        runs = [replace(run, shifts=_shifts(run.shifts.shape, rng)) for run in self.runs]
         return replace(self, runs=runs)
 
     def even_samples(self, counts: np.ndarray) -> dict[int, list[Samples]]:
@@ -80,8 +84,8 @@ class Future:
         return np.argsort(np.lexsort([counts, self.run[: len(counts)]]))
 
 
-def _shifts(events: int, rng: np.random.Generator) -> np.ndarray:
-    return rng.integers(2**BITS, size=(4, events), dtype=np.int32)
+def _shifts(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    return rng.integers(2**BITS, size=shape, dtype=np.int32)
 
 
 def draw_future(
@@ -102,7 +106,8 @@ def draw_future(
         times = np.cumsum(rng.exponential(1 / yearly, count))
         room = count - sum(map(len, arrivals))
         kept = min(room, count if place == len(plan) - 1 else int(np.sum(times < years)))
-        runs.append(RunDetections(detector, batch.data.rows(np.s_[0, :kept]), _shifts(kept, rng)))
+        shifts = _shifts((score_count(spins := model.population.spin_columns), kept), rng)
+        runs.append(RunDetections(detector, batch.data.rows(np.s_[0, :kept]), shifts, spins))
         arrivals.append(start + times[:kept])
         start += years
     owners = np.repeat(np.arange(len(runs)), list(map(len, arrivals)))

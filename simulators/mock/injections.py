@@ -17,7 +17,8 @@ from bhpop.simulators.detector.plans import Run, plan_origin
 from bhpop.simulators.sources.selection import Selection
 
 SHAPE = (48, 24, 32)
-SPIN_BINS = 40
+# Spins are drawn from a histogram for each range of mass ratios.
+SPIN_SHAPE = (12, 100)
 # The rest of the draws serve other models and parameter values, out to the limits.
 NEAR_SHARE, EVEN_SHARE = 0.8, 0.01
 CHUNK = 2**17
@@ -27,19 +28,19 @@ CHUNK = 2**17
 class InjectionCampaign:
     """Draws from a table over ln(m1), the place of ln(m2) below it, and redshift.
 
-    `detections` are typical detected (m1, m2, z), and `spins` typical spins.
+    `detections` are typical ones: source-frame masses, redshifts and the model's spins.
     """
 
     model: Model
     plan: Sequence[Run]
-    detections: tuple[np.ndarray, ...]
-    spins: Mapping[str, np.ndarray]
+    detections: Mapping[str, np.ndarray]
+    near_share: float = NEAR_SHARE
 
     def __post_init__(self) -> None:
         limits = self.model.limits
         self.years = sum(run.years for run in self.plan)
         self.selection = Selection.of(self.plan[-1].detector)
-        mass_1, mass_2, z = self.detections
+        mass_1, mass_2, z = (self.detections[name] for name in SourceFrame._fields[:3])
         heights = np.log(np.array([mass_1, mass_2]) / limits.min_mass)
         grid = np.linspace(0, 1, 512)
         places = (
@@ -53,8 +54,16 @@ class InjectionCampaign:
         log_broad = self.model.cosmology.log_spacetime_volume(source.redshift) - source.log_prior
         seen = self._probability(Samples.from_source_frame(source, self.model.cosmology))
         broad = np.exp(log_broad) * seen**0.8 / (source.mass_1 * source.mass_2) ** 1.75
-        self.chances = NEAR_SHARE * near / near.sum() + EVEN_SHARE / len(near)
-        self.chances += (1 - NEAR_SHARE - EVEN_SHARE) * broad / broad.sum()
+        self.chances = self.near_share * near / near.sum() + EVEN_SHARE / len(near)
+        self.chances += (1 - self.near_share - EVEN_SHARE) * broad / broad.sum()
+        self.spin_chances = {}
+        for name in self.model.population.spin_columns:
+            pairs = mass_2 / mass_1, self.detections[name]
+            counts = np.histogramdd(pairs, SPIN_SHAPE, [(0, 1), SPIN_RANGES[name]])[0]
+            # A posterior also reaches laws that are wider than the truth's.
+            near = gaussian_filter(counts, 1.0) + gaussian_filter(counts, (1.0, 4.0)) + 0.01
+            near *= NEAR_SHARE / near.sum(axis=1, keepdims=True)
+            self.spin_chances[name] = near + (1 - NEAR_SHARE) / SPIN_SHAPE[1]
 
     def _source(self, for_mass: Array, for_ratio: Array, for_redshift: Array) -> SourceFrame:
         """The binaries at places in the unit cube, with the density of even draws from it."""
@@ -69,37 +78,41 @@ class InjectionCampaign:
 
     def _probability(self, samples: Samples) -> np.ndarray:
         binaries = samples.mass_1_detector, samples.mass_2_detector, samples.luminosity_distance
-        by_run = [run.years * run.detector.detection_probability(*binaries) for run in self.plan]
+        chi_eff = samples.spin_columns(["chi_eff"], "")["chi_eff"] if samples.spins else None
+        by_run = [r.years * r.detector.detection_probability(*binaries, chi_eff) for r in self.plan]
         return np.asarray(np.sum(by_run, axis=0) / self.years)
 
-    def _chunk(self, uniform: np.ndarray, rng: np.random.Generator) -> Samples:
-        count, cells = len(uniform), np.searchsorted(np.cumsum(self.chances)[:-1], uniform[:, 0])
-        places = (np.transpose(np.unravel_index(cells, SHAPE)) + uniform[:, 1:]) / SHAPE
+    def _chunk(self, uniform: np.ndarray) -> Samples:
+        cells = np.searchsorted(np.cumsum(self.chances)[:-1], uniform[:, 0])
+        places = (np.transpose(np.unravel_index(cells, SHAPE)) + uniform[:, 1:4]) / SHAPE
         samples = Samples.from_source_frame(self._source(*places.T), self.model.cosmology)
         log_prior = samples.log_prior + np.log(self.chances[cells] * len(self.chances))
-        spins = {}
-        for name in self.model.population.spin_columns:
-            counts, edges = np.histogram(self.spins[name], SPIN_BINS, SPIN_RANGES[name])
-            near = gaussian_filter(counts / counts.sum(), 1.0)
-            chances = NEAR_SHARE * near + (1 - NEAR_SHARE) / SPIN_BINS
-            bins = rng.choice(SPIN_BINS, count, p=chances)
-            spins[name] = edges[bins] + rng.random(count) * (edges[1] - edges[0])
-            log_prior += np.log(chances[bins] / (edges[1] - edges[0]))
+        row = (samples.mass_ratio * SPIN_SHAPE[0]).astype(int).clip(max=SPIN_SHAPE[0] - 1)
+        spins, width = {}, SPIN_SHAPE[1]
+        for (name, chances), own in zip(self.spin_chances.items(), uniform.T[4:], strict=True):
+            # Each row's chances add up to 1, so all rows make one rising curve.
+            edges = np.append(0, np.cumsum(chances))
+            place = np.interp(row + own, edges, np.arange(len(edges))) - row * width
+            low, high = SPIN_RANGES[name]
+            spins[name] = low + (high - low) * place.clip(0, width) / width
+            log_prior += np.log(
+                chances[row, place.astype(int).clip(0, width - 1)] * width / (high - low)
+            )
         # Weighting each draw by its chance of detection has less noise than tossing a coin.
-        probability = self._probability(samples)
-        log_prior -= samples.log_isotropic_spins(spins) + np.log(probability.clip(1e-300))
-        return replace(samples, log_prior=log_prior, spins=spins)[probability > 0]
+        probability = self._probability(samples := replace(samples, spins=spins))
+        samples = replace(samples, log_prior=log_prior - np.log(probability.clip(1e-300)))
+        return samples[probability > 0].over_isotropic().single()
 
     def draw(self, count: int, rng: np.random.Generator) -> Injections:
         """`count` draws, of which all that can be detected are kept."""
         require_count("the number of injections", count, 1000, MAX_INJECTIONS)
-        chunks, shift = -(-count // CHUNK), rng.random(4)
+        chunks, shift = -(-count // CHUNK), rng.random(4 + len(self.spin_chances))
 
         def chunk(task: tuple[int, np.random.Generator]) -> Samples:
             # Randomly shifted even points are unbiased, and far less noisy than independent ones.
-            uniform = (even_points(count, 4, np.s_[task[0] :: chunks]) + shift) % 1
+            uniform = (even_points(count, len(shift), np.s_[task[0] :: chunks]) + shift) % 1
             # Shuffled, so that any run of rows is a fair sample.
-            return self._chunk(uniform[task[1].permutation(len(uniform))], task[1])
+            return self._chunk(uniform[task[1].permutation(len(uniform))])
 
         found = Samples.joined(threaded(chunk, enumerate(rng.spawn(chunks)), progress="Injections"))
         farthest = np.exp(

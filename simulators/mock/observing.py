@@ -7,14 +7,11 @@ import numpy as np
 
 from bhpop.populations.model import Model
 from bhpop.runtime.compute import random_generator, threaded
-from bhpop.simulators.detector.sensitivity import (
-    THRESHOLD,
-    Detector,
-    log_optimal_snr,
-    table_coordinates,
-)
+from bhpop.simulators.detector.sensitivity import THRESHOLD, Detector, table_coordinates
 from bhpop.simulators.measurement.observations import Observations
-from bhpop.simulators.sources.mergers import Mergers, draw_mergers
+from bhpop.simulators.measurement.spins import measure_spins
+from bhpop.simulators.sources.mergers import Mergers
+from bhpop.simulators.sources.spins import draw_detected
 from bhpop.simulators.stages import STAGES, Stages
 
 EVENTS_PER_BATCH = 32768
@@ -44,26 +41,36 @@ def observe(
     seed: int | np.random.Generator = 0,
     stages: Stages = STAGES,
     threshold: float = THRESHOLD,
+    factors: Mapping[str, np.ndarray] | None = None,
 ) -> Batch:
-    """`count` sources with an observed SNR above `threshold`, for each set of `values`."""
+    """`count` sources with an observed SNR above `threshold`, for each set of `values`.
+
+    `factors` are those of `Observations`, as (sets of values, events).
+    """
     rng, draws = random_generator(seed), model.complete(values)
     model = inside_horizon(model, [detector])
-    mergers = draw_mergers(model, draws, count, detector, rng, stages, threshold)
-    flat = [column.ravel() for column in mergers[:3]]
-    starts = range(0, len(flat[0]), EVENTS_PER_TASK)
+    mergers = draw_detected(model, draws, count, detector, rng, stages, threshold)
+    detector = detector.for_spins(mergers.spins)
+    starts = range(0, mergers.mass_1.size, EVENTS_PER_TASK)
 
-    def piece(task: tuple[int, np.random.Generator]) -> Observations:
-        start, own_rng = task
-        mass_1, mass_2, z = (column[start : start + EVENTS_PER_TASK] for column in flat)
+    def piece(task: tuple[int, np.random.Generator]) -> dict[str, np.ndarray]:
+        rows, own_rng = np.s_[task[0] : task[0] + EVENTS_PER_TASK], task[1]
+        mass_1, mass_2, z = (column.ravel()[rows] for column in mergers[:3])
+        spins, own = (
+            {n: c.ravel()[rows] for n, c in d.items()} for d in (mergers.spins, factors or {})
+        )
         log_chirp, asymmetry = table_coordinates(mass_1 * (1 + z), mass_2 * (1 + z))
         log_distance = model.cosmology.log_distance(z)
-        log_snr = log_optimal_snr(detector.log_snr, log_chirp, asymmetry, log_distance)
+        log_snr = detector.log_optimal_snr(log_chirp, asymmetry, log_distance, spins.get("chi_eff"))
         signals = stages.detection(detector, log_snr, own_rng, threshold)
-        return stages.measurement(detector, log_chirp, mass_2 / mass_1, signals, own_rng)
+        data = stages.measurement(detector, log_chirp, mass_2 / mass_1, signals, own_rng, **own)
+        return data.columns | (
+            spins and measure_spins(detector, data, mass_2 / mass_1, spins, own_rng)
+        )
 
     pieces = threaded(piece, zip(starts, rng.spawn(len(starts)), strict=True))
-    data = (np.concatenate(column).reshape(-1, count) for column in zip(*pieces, strict=True))
-    return Batch(draws, mergers, Observations(*data))
+    data = {name: np.hstack([p[name] for p in pieces]).reshape(-1, count) for name in pieces[0]}
+    return Batch(draws, mergers, Observations(**data))
 
 
 def simulate_batches(

@@ -57,8 +57,8 @@ def unit_interval(bits: Array) -> Array:
 
 def cell_max(corners: Array, axes: tuple[int, ...]) -> Array:
     """The largest value at any corner of each cell. An axis of length one is constant."""
-    for axis in axes:
-        if corners.shape[axis] > 1:
-            ends = (jax.lax.slice_in_dim(corners, a, b, axis=axis) for a, b in ((0, -1), (1, None)))
-            corners = jnp.maximum(*ends)
-    return corners
+    # Shifted slices would be fused with what makes `corners`, and work it out once for each.
+    window = [min(size, 2) if axis in axes else 1 for axis, size in enumerate(corners.shape)]
+    return jax.lax.reduce_window(
+        corners, -jnp.inf, jax.lax.max, window, [1] * corners.ndim, "VALID"
+    )

@@ -38,6 +38,7 @@ class Mergers(NamedTuple):
     mass_2: np.ndarray
     redshift: np.ndarray
     log_yearly: np.ndarray  # ln(such mergers per year), in the model's own normalisation
+    spins: Mapping[str, np.ndarray] = {}
 
 
 def draw_mergers(
@@ -48,8 +49,12 @@ def draw_mergers(
     seed: int | np.random.Generator = 0,
     stages: Stages = STAGES,
     threshold: float = THRESHOLD,
+    aligned: bool = False,
 ) -> Mergers:
-    """`count` mergers for each set of `values`: detected ones, or all if there is no detector."""
+    """`count` mergers for each set of `values`: detected ones, or all if there is no detector.
+
+    They have no spins. Detection takes those as isotropic, or else as fully `aligned`.
+    """
     keep_compilations()
     draws = model.complete(values)
     sets = draw_count(draws)
@@ -59,7 +64,7 @@ def draw_mergers(
     rows = {name: np.repeat(column, blocks, axis=0) for name, column in draws.items()}
     keys = random_generator(seed).integers(2**32, size=(sets * blocks, 2), dtype=np.uint32)
     fixed = (model.population, model.cosmology, stages, 512 if needed <= 512 else BLOCK)
-    function = partial(_draw_blocks, *fixed, Selection.of(detector, threshold), needed)
+    function = partial(_draw_blocks, *fixed, Selection.of(detector, threshold, aligned), needed)
     binaries, found, log_yearly = in_batches(
         function, {"key": keys, "values": rows}, BLOCKS_PER_CALL
     )

@@ -15,6 +15,7 @@ from bhpop.simulators.detector.sensitivity import (
     log_optimal_snr,
     table_coordinates,
 )
+from bhpop.simulators.detector.spin_gain import SpinGain
 
 NEAREST_REDSHIFT = 1e-4
 REDSHIFT_CELLS = 16
@@ -26,17 +27,19 @@ class Selection(NamedTuple):
     log_snr: Array
     log_probabilities: Array
     redshift_scale: Array
+    aligned: SpinGain | None = None  # if every source counts as fully aligned
 
     @classmethod
-    def of(cls, detector: Detector | None, threshold: float = THRESHOLD) -> Selection:
+    def of(
+        cls, detector: Detector | None, threshold: float = THRESHOLD, aligned: bool = False
+    ) -> Selection:
         """Without a detector, every merger is kept."""
         if detector is None:
             return cls(np.zeros(TABLE_SHAPE), np.zeros(2), np.array(0.3))
         # Roughly the redshift within which light binaries are loud.
         near = np.exp(log_optimal_snr(detector.log_snr, np.log(10.0), np.array(0.0), 0)) / 60 / 4400
-        return cls(
-            detector.log_snr, detector.log_probabilities(threshold), np.clip(near, 1e-3, 0.3)
-        )
+        tables = detector.log_snr, detector.log_probabilities(threshold)
+        return cls(*tables, np.clip(near, 1e-3, 0.3), detector.spin_gain if aligned else None)
 
     def redshift(self, uniform: Array, max_redshift: float) -> tuple[Array, Array]:
         """Redshifts, dense where this detector sees most, and ln(dz/d uniform)."""
@@ -54,4 +57,6 @@ class Selection(NamedTuple):
         log_snr = log_optimal_snr(
             self.log_snr, log_chirp, asymmetry, cosmology.log_distance(redshift)
         )
+        if self.aligned is not None:
+            log_snr += self.aligned(log_chirp, asymmetry, 1.0)
         return log_detection_probability(self.log_probabilities, log_snr)

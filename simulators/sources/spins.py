@@ -1,96 +1,152 @@
-"""Spins of mock sources and their posteriors. Only chi_eff is measured; detection ignores it."""
+"""Spins of mock sources, and the mergers that a detector finds given those spins."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
-from bhpop.catalogs.samples import Samples
 from bhpop.populations.core.binaries import (
     BINARY_COLUMNS,
-    COMPONENT_SPINS,
     SPIN_RANGES,
     binary_columns,
     effective_spin,
+    precessing_spin,
 )
-from bhpop.populations.core.formula import Draws
+from bhpop.populations.core.formula import Draws, describe_draw, draw_count, select_draws
 from bhpop.populations.model import Model
 from bhpop.runtime.errors import ModelError
-from bhpop.simulators.detector.sensitivity import Detector
-from bhpop.simulators.measurement.observations import (
-    Observations,
-    posterior_mass_ratios,
-    posterior_samples,
-    truncated_normal,
+from bhpop.simulators.detector.sensitivity import (
+    THRESHOLD,
+    Detector,
+    log_detection_probability,
+    table_coordinates,
 )
+from bhpop.simulators.sources.mergers import BLOCK, Mergers, draw_mergers
+from bhpop.simulators.stages import STAGES, Stages
 
-CANDIDATES = 32768
-MAX_ROUNDS = 2000
-
-
-def uniform_spins(
-    names: tuple[str, ...], count: int, rng: np.random.Generator
-) -> dict[str, np.ndarray]:
-    """Independent, flat draws over each spin's range."""
-    return {name: rng.uniform(*SPIN_RANGES[name], count) for name in names}
+CANDIDATES, MAX_ROUNDS = 32768, 2000
+# The search for where one spin's density lies: its nodes, its zooms, and how far down it looks.
+NODES, ZOOMS, LOG_DEPTH = 64, 4, 25.0
+MARGIN = 0.3
+MAX_TOP_UPS = 200
+type Spins = dict[str, np.ndarray]
 
 
 def draw_spins(
     model: Model, values: Draws, binaries: tuple[np.ndarray, ...], rng: np.random.Generator
-) -> dict[str, np.ndarray]:
-    """Spins for (m1, m2, z) at one set of values, by rejection. They always include chi_eff."""
+) -> Spins:
+    """Spins for (m1, m2, z) at one set of values, by rejection; and any that they imply."""
     names, count = model.population.spin_columns, len(binaries[0])
-    if not names:
-        return {}
-    spins = {name: np.empty(count) for name in names}
-    waiting, log_bound = np.arange(count), -np.inf
+    columns = binary_columns(
+        {"mass_1", *BINARY_COLUMNS} & {"mass_1", *model.population.inputs}, *binaries
+    )
+    columns = {name: column.astype(np.float32) for name, column in columns.items()}
+
+    def log_density(rows: np.ndarray, spins: np.ndarray) -> np.ndarray:
+        at = select_draws(columns, rows) | dict(zip(names, spins, strict=True))
+        found = model.population.log_spin_density(at, values)[0]
+        return np.asarray(np.where(np.isnan(found), -np.inf, found))
+
+    low, high = (
+        np.tile(end, (count, 1)).T for end in zip(*map(SPIN_RANGES.get, names), strict=True)
+    )
+    log_bound = _zoom(log_density, low[0], high[0]) if len(names) == 1 else np.full(count, -50.0)
+    spins, waiting = np.empty_like(low), np.arange(count)
     for _ in range(MAX_ROUNDS + count // 100):
         rows = np.resize(waiting, max(len(waiting), CANDIDATES))
-        candidates = uniform_spins(names, len(rows), rng)
-        columns = binary_columns(BINARY_COLUMNS, *(column[rows] for column in binaries))
-        log_density = model.population.log_spin_density(columns | candidates, values)[0]
-        if log_density.max() > log_bound:
-            waiting, log_bound = np.arange(count), log_density.max() + 0.3
+        candidates = rng.uniform(low[:, rows], high[:, rows])
+        excess = log_density(rows, candidates) - log_bound[rows]
+        if excess.max() > 0:
+            waiting, log_bound = np.arange(count), log_bound + excess.max() + MARGIN
             continue
-        accepted = np.log(rng.random(len(rows))) < log_density - log_bound
-        for name in names:
-            spins[name][rows[accepted]] = candidates[name][accepted]
-        waiting = np.setdiff1d(waiting, rows[accepted])
-        if not len(waiting):
-            if "chi_eff" not in spins:
-                spins["chi_eff"] = effective_spin(binaries[1] / binaries[0], spins)
-            return spins
+        accepted = rng.exponential(size=len(rows)) > -excess
+        spins[:, rows[accepted]] = candidates[:, accepted]
+        if not len(waiting := np.setdiff1d(waiting, rows[accepted])):
+            return _completed(dict(zip(names, spins, strict=True)), binaries[1] / binaries[0])
     raise ModelError(f"{model.name}: the spin distribution is too narrow to draw from")
 
 
-def posterior_with_spins(
-    detector: Detector,
-    data: Observations,
-    observed_chi_eff: float,
-    names: tuple[str, ...],
+def _zoom(
+    log_density: Callable[[np.ndarray, np.ndarray], np.ndarray], low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
+    """Move each source's `low` and `high` in to where its density lies. Returns ln of a bound."""
+    log_bound, rows = np.empty(len(low)), np.arange(len(low))
+    for _ in range(ZOOMS):
+        grid = np.linspace(low[rows], high[rows], NODES, axis=1)
+        table = log_density(rows.repeat(NODES), grid.reshape(1, -1)).reshape(grid.shape)
+        peak, step = table.max(axis=1), grid[:, 1] - grid[:, 0]
+        inside = table >= peak[:, None] - LOG_DEPTH
+        log_bound[rows] = peak.clip(-50) + MARGIN
+        low[rows] = np.maximum(np.where(inside, grid, 1).min(axis=1) - step, low[rows])
+        high[rows] = np.minimum(np.where(inside, grid, -1).max(axis=1) + step, high[rows])
+        if not len(rows := rows[inside.sum(axis=1) < NODES / 4]):
+            break
+    return log_bound
+
+
+def _completed(spins: Spins, mass_ratio: np.ndarray) -> Spins:
+    if "chi_eff" in spins:
+        return spins
+    derived = {"chi_eff": effective_spin, "chi_p": precessing_spin}
+    return spins | {name: derive(mass_ratio, spins) for name, derive in derived.items()}
+
+
+def draw_detected(
+    model: Model,
+    draws: Draws,
     count: int,
+    detector: Detector,
     rng: np.random.Generator,
-) -> Samples:
-    """One event's posterior over the spin coordinates `names` too."""
-    width = detector.widths["chi_eff"](data.log_chirp, data.snr)
-    scores = rng.normal(size=(5, count))
-    if "chi_eff" in names:
-        samples = posterior_samples(detector, data, scores)
-        chi_eff = truncated_normal(observed_chi_eff, width, -1.0, 1.0, scores[4])
-        spins = {"chi_eff": chi_eff} | uniform_spins(names[1:], count, rng)
-        # A flat prior in these, stated relative to isotropic spins as `Samples` requires.
-        log_prior = samples.log_prior - samples.log_isotropic_spins(spins)
-        return replace(samples, log_prior=log_prior, spins=spins)
-    # Under isotropic spins chi_eff ties the mass ratio to them, so both are rejected together.
-    kept = np.empty((1 + len(COMPONENT_SPINS), 0))
-    for _ in range(MAX_ROUNDS):
-        ratio_scores, spins = rng.normal(size=4 * count), uniform_spins(names, 4 * count, rng)
-        chi_eff = effective_spin(posterior_mass_ratios(detector, data, ratio_scores), spins)
-        accepted = (
-            rng.exponential(size=4 * count) > 0.5 * ((chi_eff - observed_chi_eff) / width) ** 2
-        )
-        kept = np.hstack([kept, np.array([ratio_scores, *spins.values()])[:, accepted]])
-        if kept.shape[1] >= count:
-            scores[1] = kept[0, :count]
-            spins = dict(zip(names, kept[1:, :count], strict=True))
-            return replace(posterior_samples(detector, data, scores), spins=spins)
-    raise ModelError("a source's spins are too extreme to sample; model chi_eff instead")
+    stages: Stages = STAGES,
+    threshold: float = THRESHOLD,
+) -> Mergers:
+    """`draw_mergers`, with spins if the model has any.
+
+    Mergers are drawn as if their spins were fully aligned. Each then gets its spins, and is kept
+    by how much of its chance of detection they leave.
+    """
+    if not model.population.spin_columns:
+        return draw_mergers(model, draws, count, detector, rng, stages, threshold)
+    detector = detector.for_spins()
+    sets, size = draw_count(draws), int(np.clip(3 * count, 1024, 8 * BLOCK))
+    thin = partial(_thinned, model, detector, detector.log_probabilities(threshold), rng)
+    kept: list[list[Spins]] = [[] for _ in range(sets)]
+    found, yearly, waiting = np.zeros(sets, int), np.full(sets, -np.inf), np.arange(sets)
+    for _ in range(MAX_TOP_UPS * -(-count // size)):
+        some = select_draws(draws, waiting)
+        aligned = draw_mergers(model, some, size, detector, rng, stages, threshold, aligned=True)
+        for row, place in enumerate(waiting):
+            binaries = tuple(column[row] for column in aligned[:3])
+            part, share = thin(select_draws(some, [row]), binaries)
+            kept[place].append(part)
+            found[place] += len(part["mass_1"])
+            yearly[place] = np.logaddexp(yearly[place], aligned.log_yearly[row] + np.log(share))
+        if not len(waiting := np.flatnonzero(found < count)):
+            columns = {
+                name: np.array([np.hstack([p[name] for p in parts])[:count] for parts in kept])
+                for name in part
+            }
+            mass_1, mass_2, z = (columns.pop(name) for name in Mergers._fields[:3])
+            return Mergers(mass_1, mass_2, z, yearly - np.log(list(map(len, kept))), columns)
+    at = describe_draw(draws, waiting[0])
+    raise ModelError(f"{model.name} has spins that {detector.name} almost never detects, at {at}")
+
+
+def _thinned(
+    model: Model,
+    detector: Detector,
+    log_probabilities: np.ndarray,
+    rng: np.random.Generator,
+    values: Draws,
+    binaries: tuple[np.ndarray, ...],
+) -> tuple[Spins, float]:
+    """The columns of those that are kept, and the share expected."""
+    (mass_1, mass_2, z), spins = binaries, draw_spins(model, values, binaries, rng)
+    place = *table_coordinates(mass_1 * (1 + z), mass_2 * (1 + z)), model.cosmology.log_distance(z)
+    own, best = (
+        log_detection_probability(log_probabilities, detector.log_optimal_snr(*place, chi_eff))
+        for chi_eff in (spins["chi_eff"], 1.0)
+    )
+    chance = np.exp(own - best.clip(-1e30))
+    columns = dict(zip(Mergers._fields, binaries, strict=False)) | spins
+    return select_draws(columns, rng.random(len(z)) < chance), chance.mean() + 1e-300

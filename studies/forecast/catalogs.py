@@ -10,7 +10,7 @@ from bhpop.likelihood.engine import PosteriorDraws, sample_posterior
 from bhpop.likelihood.proposals.warped import Blend, Distribution, Proposal
 from bhpop.runtime.errors import FitError, ModelError
 from bhpop.runtime.runner import task_generator
-from bhpop.sbi_runs.summaries import point_estimates, summarise_data, summarise_events
+from bhpop.sbi_runs.summaries import Summaries, point_estimates
 from bhpop.simulators.detector.plans import Run
 from bhpop.simulators.mock.catalog import draw_catalog
 from bhpop.simulators.mock.future import Future, draw_future
@@ -96,7 +96,8 @@ class ForecastJob:
         injections = self._injections(rng)
         self.targets = [Targets(h, data, injections, self.n_new, rng) for h in hypotheses]
         self.today = [targets.today for targets in self.targets if targets.today]
-        self.features = [summarise_events(data[0], plan[0].detector)] if data else []
+        self.summaries = Summaries(plan[0].detector, first.model.population.spin_columns)
+        self.features = [self.summaries.of_events(data[0])] if data else []
 
     def _injections(self, rng: np.random.Generator) -> list[Injections]:
         count = max(INJECTIONS_PER_EVENT * self.n_new[-1], MIN_INJECTIONS)
@@ -125,7 +126,7 @@ class ForecastJob:
         self, future: Future, side: int, measure: bool, verify: bool, rng: np.random.Generator
     ) -> list[dict[str, Any]]:
         """Each size's fits start from those of the sizes before."""
-        new = (summarise_data(run.data, run.detector) for run in future.runs)
+        new = (self.summaries.of_data(run.data, run.detector) for run in future.runs)
         features = np.vstack([*self.features, *new])
         history = [self.today][: len(self.today)]
         rows = []

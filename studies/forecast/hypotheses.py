@@ -1,7 +1,7 @@
 """What a forecast takes to be true: a model, with values from a fit or from the user."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -23,12 +23,11 @@ class Hypothesis:
     label: str
     model: Model
     truths: Draws
+    cures: Mapping[str, bool] = field(default_factory=dict)
 
     @classmethod
     def of(cls, model: Model, values: Draws, rate: np.ndarray | float) -> Hypothesis:
         """From the values of every parameter: a posterior's, or one row."""
-        if model.population.spin_columns:
-            raise InputError(f"a forecast does not simulate spins; fit {model.name} without them")
         if not model.free_parameters:
             raise InputError(f"every parameter of {model.name} is fixed: nothing to fit")
         rates = np.full(draw_count(values), rate)

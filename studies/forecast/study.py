@@ -31,6 +31,8 @@ def run_forecast(
     truths = [[registry.fingerprint(h.model), draws_digest(h.truths)] for h in hypotheses]
     if truths[1:] == truths[:1]:
         raise InputError("the two hypotheses are the same")
+    if len({h.model.population.spin_columns for h in hypotheses}) > 1:
+        raise InputError("the two hypotheses must have laws for the same spins")
     sizes, observed = settings["sizes"], len(data[0]) if data else 0
     if not observed <= sizes[0] or observed == sizes[-1]:
         raise InputError(f"sizes count the {observed} events already observed; go above that")

@@ -17,6 +17,7 @@ from bhpop.likelihood.target import ProductTarget, Target
 from bhpop.likelihood.weighted_samples import WeightedSamples
 from bhpop.populations.core.formula import select_draws
 from bhpop.populations.validation import check_model
+from bhpop.studies.cures import cured
 from bhpop.studies.forecast.hypotheses import Hypothesis
 
 type Data = tuple[Catalog, Injections]
@@ -47,7 +48,7 @@ class Targets:
         self.model = model = hypothesis.model
         self.near, self.today = hypothesis.some_values(PILOT_DRAWS), None
         if data:
-            target = CatalogTarget(Likelihood(model, *data).full)
+            target = CatalogTarget(cured(Likelihood(model, *data), **hypothesis.cures).full)
             self.today = sample_posterior(target, OBSERVED_DRAWS, rng)
             self._whole, self._observed = target.full, self._compress(target, rng)
         else:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from bhpop.runtime.errors import InputError
+from bhpop.studies.cures import cures_of
 
 type Summary = Mapping[str, Any]
 
@@ -26,6 +27,11 @@ def bayes_factors(fits: Mapping[str, Summary]) -> list[dict[str, Any]]:
         # A fit without a cut has at most 5% of its evidence beyond a variance of 1.
         if (fit["settings"]["max_variance"] or 1) != (first["settings"]["max_variance"] or 1):
             raise InputError(f"{label}: has another variance cut than {first_label}")
+        if cures_of(fit["settings"]) != cures_of(first["settings"]):
+            raise InputError(
+                f"{label}: differs from {first_label} in --extra-injections or --event-densities; "
+                "fit both with the same"
+            )
     ranked = sorted(fits.items(), key=lambda entry: -entry[1]["log_evidence"])
     best = ranked[0][1]
     return [

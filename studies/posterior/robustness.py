@@ -1,6 +1,6 @@
 """How a posterior moves without one event, with fewer injections, or under another model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +17,7 @@ from bhpop.populations.model import RATE_NAMES, Model
 from bhpop.populations.redshift.cosmology import Cosmology
 from bhpop.runtime.errors import FitError, InputError
 from bhpop.runtime.progress import progress_bar
+from bhpop.studies.cures import cured
 from bhpop.studies.posterior.curves import PosteriorCurves
 
 REFIT_DRAWS = 1000
@@ -54,6 +55,7 @@ class RobustnessChecks:
     likelihood: Likelihood
     posterior: Posterior
     max_variance: float | None
+    cures: Mapping[str, bool]
     rng: np.random.Generator
 
     def _row(self, change: str, method: str, model: Model, changed: Posterior) -> dict[str, Any]:
@@ -83,7 +85,12 @@ class RobustnessChecks:
             model or usual.model, events or usual.events, injections or usual.injections
         )
         try:
-            fit = fit_exactly(likelihood, REFIT_DRAWS, self.rng, max_variance=self.max_variance)
+            fit = fit_exactly(
+                cured(likelihood, **self.cures),
+                REFIT_DRAWS,
+                self.rng,
+                max_variance=self.max_variance,
+            )
         except FitError as error:
             return {"change": change, "method": "refit", "failure": str(error)}
         return self._row(change, "refit", likelihood.model, fit.posterior)

@@ -23,7 +23,6 @@ from bhpop.runtime.runner import task_generator
 from bhpop.runtime.user_code import call_user
 from bhpop.sbi_runs.bank import simulate_summaries
 from bhpop.sbi_runs.estimator import Estimator, NeuralPosterior
-from bhpop.sbi_runs.summaries import summarise_events
 from bhpop.simulators.mock.catalog import MockCatalog
 from bhpop.studies.validation.mock_fits import (
     EFFECTIVE_DRAWS,
@@ -76,7 +75,7 @@ class CrosscheckJob:
     ) -> dict[str, Any]:
         target, sampled, events = with_enough_data(mock, rng, partial(self._sample, rng))
         model, prior_map = target.model, target.model.prior_map
-        neural = self.estimator.given(summarise_events(events, self.estimator.detector))
+        neural = self.estimator.given(self.estimator.summaries.of_events(events))
         weighed = weigh(neural, target.full, rng)
         true_value = target.full(prior_map.values(truth[None])).log_likelihood
         latent = {"exact": sampled.latent[sampled.rows], "neural": weighed.latent}
@@ -142,7 +141,9 @@ def network_coverage(
     """The network alone needs no fit, so it can be tested on far more catalogs."""
     rng, rows, tarp = task_generator(seed, 0, n_events), [], []
     for size in np.diff([*range(0, catalogs, 128), catalogs]):
-        simulated = simulate_summaries(estimator.model, estimator.detector, size, n_events, rng)
+        simulated = simulate_summaries(
+            estimator.model, estimator.plan, estimator.summaries, (size, n_events), rng
+        )
         for truth, features in zip(*simulated, strict=True):
             latent = estimator.given(features).draw_allowed(COVERAGE_DRAWS, rng)
             rows.append(_ranks(estimator.model, truth, latent, rng))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bhpop.catalogs.posterior import Posterior
+from bhpop.likelihood.engine import SPIKE_FACTOR, variance_limit
 from bhpop.likelihood.exact import Likelihood
 from bhpop.likelihood.fitting import fit_exactly
 from bhpop.populations.model import Model
@@ -43,9 +44,10 @@ class RecoveryJob:
     def _posterior(self, rng: np.random.Generator, data: MockData) -> tuple[Likelihood, Posterior]:
         likelihood = Likelihood(self.model, data.events, data.injections)
         if self.estimator is None:
-            # A cut would bias the ranks, and a mock's data can be enlarged instead.
+            # The LVK's cut would bias the ranks, and a mock's data can be enlarged instead.
+            loose = SPIKE_FACTOR * variance_limit(len(data.events))
             return likelihood, fit_exactly(
-                likelihood, EFFECTIVE_DRAWS, rng, max_variance=np.inf
+                likelihood, EFFECTIVE_DRAWS, rng, max_variance=loose
             ).posterior
         posterior = self.estimator.posterior(data.events, 4 * EFFECTIVE_DRAWS, rng)
         some = self.model.values_of(posterior.spread(RANKED_NEURAL_DRAWS).draws)

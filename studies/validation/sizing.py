@@ -7,12 +7,14 @@ import numpy as np
 
 from bhpop.catalogs.events import MAX_SAMPLES, MIN_EVENT_SAMPLES, Catalog
 from bhpop.catalogs.injections import MAX_INJECTIONS, Injections
+from bhpop.likelihood.engine import variance_limit
 from bhpop.likelihood.evaluator import Evaluator
 from bhpop.likelihood.weighted_samples import WeightedSamples
 from bhpop.runtime.errors import InputError, require_count
 from bhpop.simulators.mock.catalog import MockCatalog
 
-# The variance of ln L aimed at, at the truth, from the events and from the injections alike.
+# The share of the limit on the variance of ln L that is aimed at: at the truth,
+# from the events and from the injections alike.
 TARGET_VARIANCE = 0.15
 PILOT_SAMPLES, PILOT_INJECTIONS = 1000, 100_000
 PREVIEW_EVENTS = 200
@@ -60,12 +62,15 @@ def _sizes(
 ) -> tuple[np.ndarray, int]:
     """The samples of each event, and the injections: as given, or as many as are needed."""
     size = len(event_noise)
+    aim = TARGET_VARIANCE * variance_limit(size)
     # Samples in proportion to each event's standard error give the least total (Neyman).
-    best = np.sqrt(event_noise) * np.sqrt(event_noise).sum() / TARGET_VARIANCE
+    best = np.sqrt(event_noise) * np.sqrt(event_noise).sum() / aim
     best = np.maximum(best, 10 * event_noise).clip(MIN_SAMPLES)
     counts = np.minimum(enlargement * best, MAX_SAMPLES_PER_EVENT)
     counts = np.full(size, samples) if samples else counts.astype(int)
-    needed = size**2 * injection_noise / TARGET_VARIANCE
+    needed = size**2 * injection_noise / aim
+    # The largest catalogs use up more of the limit, to stay within that on injections.
+    needed = max(min(needed, MAX_INJECTIONS), needed / 4)
     if injections is None:
         injections = int(enlargement * max(needed, MIN_INJECTIONS))
     for kind, count, limit in (

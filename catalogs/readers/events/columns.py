@@ -63,7 +63,7 @@ def gwpopulation_samples(
     source = SourceFrame(mass_1, mass_2, columns["redshift"], log_prior)
     samples = Samples.from_source_frame(source, choose_cosmology(), spins, max_spin)
     samples.check(place)
-    return replace(samples, log_prior=samples.log_prior - samples.log_isotropic_spins(spins))
+    return samples.over_isotropic()
 
 
 def _masses(columns: Columns, suffix: str) -> tuple[np.ndarray, np.ndarray] | None:

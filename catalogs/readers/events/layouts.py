@@ -134,7 +134,9 @@ class Reader:
             cells = table.columns[name]
             if name in logarithmic:
                 cells[:] = ["-1e300" if cell.lower() == "-inf" else cell for cell in cells]
-            return cells if name in (*EVENT_NAMES, *UNCLEAR_WEIGHTS) else table.numbers(name)
+            if name in (*EVENT_NAMES, *UNCLEAR_WEIGHTS):
+                return cells
+            return table.numbers(name, blank_allowed=name == "chi_p")
 
         layout = self._columns(table.columns, lambda names: {n: column(n) for n in names})
         own = {column_key(name): cells for name, cells in table.columns.items()}
