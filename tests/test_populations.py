@@ -2,14 +2,20 @@
 
 import astropy.cosmology
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pytest
 from scipy import integrate, special, stats
 
 import bhpop
-from bhpop.populations.core.blocks import log_power_integral, log_truncated_normal
-from bhpop.populations.core.marginals import MASS_RATIOS, log_reference_rate, marginals
+from bhpop.populations.core.blocks import log_normal, log_power_integral, log_truncated_normal
+from bhpop.populations.core.marginals import (
+    MASS_RATIOS,
+    log_reference_rate,
+    log_total_rate,
+    marginals,
+)
 from bhpop.populations.core.prior_map import PriorMap
 from bhpop.populations.core.priors import as_prior, describe_prior
 from bhpop.populations.redshift.cosmology import choose_cosmology
@@ -220,3 +226,22 @@ def test_staging_works_out_tables_first_even_under_jit_and_changes_nothing(wrap)
     assert any(np.allclose(part, 1 + np.exp(0.3)) for part in prepared)
     expected = np.array(function(columns, values))
     assert np.array(staged.finish(columns, prepared)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("width", "paired"), [(0.001, False), (0.01, True)])
+def test_a_users_narrow_peaks_count_in_the_rate(width, paired):
+    def spectrum(mass, centre):
+        peaks = (log_normal(mass, c, width * c) for c in (centre, 2.3 * centre))
+        return 0.6 * 2 * mass**-3 / (5**-2 - 100**-2) + 0.2 * sum(map(jnp.exp, peaks))
+
+    @bhpop.density
+    def masses(mass_1, mass_2, centre):
+        second = spectrum(mass_2, centre) if paired else (mass_2 - 5) / (mass_1 - 5 + 1e-6) ** 2
+        return 2 * spectrum(mass_1, centre) * second
+
+    model = bhpop.Model(
+        "peaks", masses, parameters={"centre": "Uniform(9, 30)"}, mass_range=(5, 100)
+    )
+    draws = model.draw_prior(12)
+    assert np.abs(marginals(model.population, draws, 0.2).log_total).max() > 0.05
+    assert log_total_rate(model.population, draws) == pytest.approx(0, abs=0.015)

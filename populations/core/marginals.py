@@ -25,6 +25,9 @@ from bhpop.runtime.staging import BATCH_DRAWS, LANES, Prepared, Staged
 
 REFERENCE_MASS = 30.0
 PRIMARY_CELLS, SECONDARY_NODES, RATIO_NODES = 320, 32, 32
+# The factors on those nodes that are tried in turn, until bending the grid leaves ln R alone.
+FINENESS, BENDS = (1, 4, 16), (0.0, -0.21, -0.13, 0.08, 0.17, 0.27)
+PROBED_DRAWS, TOTAL_TOLERANCE = 16, 0.02
 # Each value of a spin is paired with this many sets of masses and other spins.
 SPIN_NODES, SPIN_PARTNERS = 128, 1024
 MASS_RATIOS = midpoints(RATIO_NODES)
@@ -64,10 +67,29 @@ class Marginals(NamedTuple):
 
 
 def marginals(
-    population: Population, draws: Draws, redshift: float, cells: int = PRIMARY_CELLS
+    population: Population, draws: Draws, redshift: float, fineness: int = 1, bend: float = 0.0
 ) -> Marginals:
-    """`cells` in m1 limit the accuracy only where the density jumps inside its support."""
-    return Marginals(*_for_each(partial(_marginals, cells), population, draws, redshift))
+    """With `fineness` times the usual nodes in each mass, which `bend` moves."""
+    function = partial(_marginals, fineness, np.float32(bend))
+    return Marginals(*_for_each(function, population, draws, redshift))
+
+
+def needed_fineness(population: Population, draws: Draws) -> int:
+    """The least at which no peak of a few of these draws falls between the nodes."""
+    if channels := population.channels.values():
+        return max(needed_fineness(channel, draws) for channel in channels)
+    probes = select_draws(draws, np.s_[:: draw_count(draws) // PROBED_DRAWS + 1])
+    for fineness in FINENESS:
+        at = partial(marginals, population, probes, rate_redshift(population.limits), fineness)
+        totals = np.array([at(bend).log_total for bend in BENDS]).clip(-1e30)
+        if (spread := np.ptp(totals, axis=0)).max() < TOTAL_TOLERANCE:
+            return fineness
+    raise _too_narrow(probes, spread.argmax())
+
+
+def _too_narrow(draws: Draws, row: np.intp) -> ModelError:
+    at = describe_draw(draws, int(row))
+    return ModelError(f"the masses lie in too narrow a range to integrate the rate, at {at}")
 
 
 def log_total_rate(population: Population, draws: Draws) -> np.ndarray:
@@ -75,14 +97,14 @@ def log_total_rate(population: Population, draws: Draws) -> np.ndarray:
     if channels := population.channels.values():
         # One channel's edge is a jump inside the others' support.
         return np.asarray(np.logaddexp.reduce([log_total_rate(c, draws) for c in channels]))
-    found = marginals(population, draws, redshift := rate_redshift(population.limits))
+    redshift = rate_redshift(population.limits)
+    found = marginals(population, draws, redshift, needed_fineness(population, draws))
     log_total, narrow = found.log_total, np.flatnonzero(~(found.largest_share < 0.5))
     if len(narrow):
-        found = marginals(population, select_draws(draws, narrow), redshift, 16 * PRIMARY_CELLS)
+        found = marginals(population, select_draws(draws, narrow), redshift, FINENESS[-1])
         log_total[narrow] = found.log_total
     for row in np.flatnonzero(~(found.largest_share < 0.5)):
-        at = describe_draw(draws, narrow[row])
-        raise ModelError(f"the masses lie in too narrow a range to integrate the rate, at {at}")
+        raise _too_narrow(draws, narrow[row])
     return np.asarray(log_total)
 
 
@@ -155,19 +177,22 @@ def _reference(population: _Slice, redshift: Array, batch: Prepared) -> list[Arr
     return [over_some_draws(one, batch.rows, 0, batch.length, BATCH_DRAWS) + 2 * np.log(masses[0])]
 
 
-@partial(kernel, static_argnums=(0, 1))
-def _marginals(cells: int, population: _Slice, redshift: Array, batch: Prepared) -> Marginals:
+@partial(kernel, static_argnums=(0, 2))
+def _marginals(
+    fineness: int, bend: Array, population: _Slice, redshift: Array, batch: Prepared
+) -> Marginals:
+    cells, secondaries = fineness * PRIMARY_CELLS, fineness * SECONDARY_NODES
     # Each cell in m1 serves a quarter of the mass ratios, in turn.
     ratios = np.tile(MASS_RATIOS.reshape(4, -1), (cells // 4, 1))
 
     def one(prepared: list[Array]) -> Marginals:
         log_rate = partial(population.log_rate, redshift, prepared)
-        nodes = MassNodes.over(log_rate, population.limits, cells, SECONDARY_NODES)
+        nodes = MassNodes.over(log_rate, population.limits, cells, secondaries, bend)
         edges, log_m1 = nodes.edges, nodes.log_mass_1
         log_m2 = jnp.hstack([nodes.log_mass_2, log_m1 + np.log(ratios)])
         log_terms = log_rate(jnp.exp(log_m1), jnp.exp(log_m2)) + log_m1 + log_m2
         log_scale = jnp.maximum(log_terms.max(), -1e30)
-        terms, at_ratios = jnp.split(jnp.exp(log_terms - log_scale), [SECONDARY_NODES], axis=1)
+        terms, at_ratios = jnp.split(jnp.exp(log_terms - log_scale), [secondaries], axis=1)
         by_node, at_ratios = terms * nodes.areas, at_ratios * jnp.diff(edges)[:, None]
         by_mass = by_node.sum(axis=1)
         by_ratio = 4 * at_ratios.reshape(cells // 4, -1).sum(axis=0) / MASS_RATIOS

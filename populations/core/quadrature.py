@@ -34,12 +34,19 @@ class MassNodes(NamedTuple):
     areas: Array
 
     @classmethod
-    def over(cls, log_rate: LogRate, limits: Limits, cells: int, secondaries: int) -> MassNodes:
-        """Nodes that span the masses at which `log_rate` is not −∞."""
+    def over(
+        cls, log_rate: LogRate, limits: Limits, cells: int, secondaries: int, bend: Array = 0.0
+    ) -> MassNodes:
+        """Nodes that span the masses at which `log_rate` is not −∞.
+
+        A small `bend` gives other nodes that are as good, to test an integral with.
+        """
         # Nodes crowd towards the light end, where steep spectra and tapers hold most mergers.
         places = np.linspace(0, 1, cells + 1)
         nodes, weights = np.polynomial.legendre.leggauss(secondaries)
         heights, weights = ((nodes + 1) / 2) ** 1.5, 0.75 * weights * ((nodes + 1) / 2) ** 0.5
+        weights = weights * (1 + bend * (1 - 2 * heights))
+        places, heights = (x * (1 + bend * (1 - x)) for x in (places, heights))
         lightest, start, stop = _support(lambda *m: jax.lax.stop_gradient(log_rate(*m)), limits)
         edges = start + (stop - start) * places * (0.3 + 0.7 * places)
         spans = ((edges[1:] + edges[:-1]) / 2 - lightest)[:, None]

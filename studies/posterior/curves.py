@@ -11,7 +11,13 @@ from scipy.special import ndtri
 from bhpop.catalogs.posterior import QUANTILES, Posterior
 from bhpop.populations.core.binaries import Limits
 from bhpop.populations.core.formula import Scope, select_draws
-from bhpop.populations.core.marginals import MASS_RATIOS, Marginals, marginals, spin_marginal
+from bhpop.populations.core.marginals import (
+    MASS_RATIOS,
+    Marginals,
+    marginals,
+    needed_fineness,
+    spin_marginal,
+)
 from bhpop.populations.core.numerics import Array
 from bhpop.populations.core.quadrature import rate_redshift
 from bhpop.populations.model import Model
@@ -87,8 +93,14 @@ class PosteriorCurves:
     def _at(self, redshift: float) -> Marginals:
         self._check_redshift(redshift)
         if redshift not in self._marginals:
-            self._marginals[redshift] = marginals(self.population, self._values, redshift)
+            self._marginals[redshift] = marginals(
+                self.population, self._values, redshift, self._fineness
+            )
         return self._marginals[redshift]
+
+    @cached_property
+    def _fineness(self) -> int:
+        return needed_fineness(self.population, self._values)
 
     def _check_redshift(self, redshift: float) -> None:
         if not 0 <= redshift <= self.model.limits.max_redshift:

@@ -7,7 +7,7 @@ from bhpop.catalogs.posterior import Posterior
 from bhpop.catalogs.writers.popsummary import Grid
 from bhpop.populations.core.binaries import REDSHIFT_COLUMNS, binary_columns
 from bhpop.populations.core.formula import Draws, select_draws
-from bhpop.populations.core.marginals import RATIO_NODES, Marginals, marginals
+from bhpop.populations.core.marginals import RATIO_NODES, Marginals, marginals, needed_fineness
 from bhpop.populations.core.population import Population
 from bhpop.populations.core.quadrature import rate_redshift
 from bhpop.populations.model import Model
@@ -28,7 +28,7 @@ def rates_on_grids(model: Model, posterior: Posterior) -> tuple[Posterior, dict[
     table = np.column_stack([posterior[name] for name in model.column_names()])
     _, distinct, repeats = np.unique(table, axis=0, return_index=True, return_inverse=True)
     values = model.values_of(select_draws(posterior.draws, distinct))
-    local = marginals(model.population, values, 0.0)
+    local = _local(model.population, values)
     redshifts = np.linspace(0, limits.max_redshift, REDSHIFTS)
     logs = _log_rates(model.population, values, np.append(redshifts, rate_redshift(limits)), local)
     logs -= logs[:, :1]
@@ -48,6 +48,10 @@ def rates_on_grids(model: Model, posterior: Posterior) -> tuple[Posterior, dict[
     }
     rates = {"rate": rate, "log_10_rate": np.log10(rate), "rate_at_z0-2": posterior["rate"]}
     return Posterior({**posterior.draws, **rates}), grids
+
+
+def _local(population: Population, values: Draws) -> Marginals:
+    return marginals(population, values, 0.0, needed_fineness(population, values))
 
 
 def _cell_edges(positions: np.ndarray) -> np.ndarray:
@@ -74,7 +78,7 @@ def _log_rates(
 ) -> np.ndarray:
     """ln R(z) in the model's own normalisation, as (draws, redshifts). They begin at 0."""
     if channels := population.channels.values():
-        each = [_log_rates(c, values, redshifts, marginals(c, values, 0.0)) for c in channels]
+        each = [_log_rates(c, values, redshifts, _local(c, values)) for c in channels]
         return np.logaddexp.reduce(each)
 
     def log_law(z: np.ndarray) -> np.ndarray:
@@ -87,7 +91,8 @@ def _log_rates(
         farthest = population.limits.max_redshift
         steps = np.linspace(0, np.log1p(farthest), REDSHIFT_NODES)
         nodes = np.expm1(steps[1:]).clip(max=farthest)
-        totals = np.column_stack([marginals(population, values, z).log_total for z in nodes])
+        fine = needed_fineness(population, values)
+        totals = np.column_stack([marginals(population, values, z, fine).log_total for z in nodes])
         spline = CubicSpline(steps, np.hstack([rest, totals - log_law(nodes)]), axis=1)
         rest = spline(np.log1p(redshifts))
     return law + rest

@@ -10,7 +10,7 @@ import numpy as np
 
 from bhpop.populations.core.components import Component
 from bhpop.populations.core.formula import Draws, describe_draw, draw_count, select_draws
-from bhpop.populations.core.marginals import marginals
+from bhpop.populations.core.marginals import FINENESS, marginals
 from bhpop.populations.core.numerics import Array
 from bhpop.populations.core.population import Values
 from bhpop.populations.model import Model
@@ -48,7 +48,7 @@ def normalisation(trial: Trial) -> str:
         return "not claimed"
     masses = model.population.of(model.population.masses)
     redshifts = (0.0, model.limits.max_redshift / 2, model.limits.max_redshift)
-    areas = np.exp([marginals(masses, trial.draws, z, 2048).log_total for z in redshifts])
+    areas = np.exp([marginals(masses, trial.draws, z, FINENESS[1]).log_total for z in redshifts])
     worst = areas.flat[np.argmax(np.abs(areas - 1))]
     if not abs(worst - 1) < 0.01:
         raise ModelError(f"{model.name} claims to be normalised, but integrates to {worst:.3g}")
