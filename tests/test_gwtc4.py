@@ -59,12 +59,13 @@ def test_the_likelihood_matches_the_reference(stand_in):
 
 @pytest.mark.validate
 @pytest.mark.parametrize("seed", [0, 1, 2])
-@pytest.mark.parametrize("sampler", ["auto", "smc"])
-def test_the_posterior_matches_the_reference(sampler, seed, stand_in):
+def test_the_posterior_matches_the_reference(seed, stand_in):
     entry, *data = stand_in
-    fit = bhpop.fit(NAME, *data, sampler=sampler, seed=seed)
-    print(sampler, seed, worst := gaps(fit, entry["parameters"])[:2], fit.log_evidence)
-    assert worst[0][0] < 0.1
+    fit = bhpop.fit(NAME, *data, seed=seed)
+    print(seed, worst := gaps(fit, entry["parameters"])[:2], fit.log_evidence)
+    print("share with a narrow second peak:", narrow := np.mean(fit.posterior["sigpp_2"] < 5))
+    # The LVK's own posterior has 71% in that mode, and the rest close to a plain break.
+    assert worst[0][0] < 0.1 and 0.55 < narrow < 0.85
 
 
 @pytest.mark.validate

@@ -4,6 +4,7 @@ Particles are tempered on the surrogate. They take Metropolis steps that leave a
 unchanged, and so are long wherever that proposal is good (Karamanis & Seljak 2022).
 """
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,8 @@ from bhpop.likelihood.chains import weighted_by_full
 from bhpop.likelihood.engine import PosteriorDraws, Request
 from bhpop.likelihood.proposals.adaptation import MAX_ROUNDS, AdaptiveSampler, next_power
 from bhpop.likelihood.proposals.warped import Proposal
+from bhpop.likelihood.samplers import importance
+from bhpop.runtime.errors import ConvergenceError
 from bhpop.runtime.progress import progress_bar
 
 # The most that any axis may be correlated with itself a move earlier: in tempering, and after it.
@@ -24,15 +27,27 @@ ISLAND_SIZE = 1600
 TEMPERING_STEPS, MAX_STEPS, REFIT_STEPS, SNAPSHOTS = 6, 1500, 12, 4
 ACCEPTANCE = 0.25
 MAX_ATTEMPTS, MAX_MOVES = 4, 12
+MAX_IMPORTANCE_DIMENSIONS = 30
 
 
 def sample(request: Request) -> PosteriorDraws:
-    """Draws, with the evidence."""
-    return finish(request, Particles(AdaptiveSampler(request), ISLAND_SIZE).temper())
+    """Draws, with the evidence.
+
+    Particles cross between modes too slowly to weigh them well. So wherever it is affordable,
+    they only teach a proposal, and independent draws from that give the answer.
+    """
+    particles = Particles(AdaptiveSampler(request), ISLAND_SIZE).temper()
+    wanted = request.effective_draws
+    if request.target.model.prior_map.dimensions <= MAX_IMPORTANCE_DIMENSIONS:
+        with suppress(ConvergenceError):
+            draws = importance.finish(particles.search.teach(wanted), wanted, 0)
+            if draws.ess >= wanted:
+                return draws
+    return _finish(request, particles)
 
 
-def finish(request: Request, particles: Particles) -> PosteriorDraws:
-    """From particles that have reached the posterior."""
+def _finish(request: Request, particles: Particles) -> PosteriorDraws:
+    """The particles themselves as the draws."""
     search, wanted = particles.search, request.effective_draws
     search.refine(wanted)
     for _ in range(MAX_ATTEMPTS):
