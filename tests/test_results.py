@@ -11,6 +11,7 @@ from scipy import stats
 import bhpop
 from bhpop.catalogs.events import Catalog
 from bhpop.catalogs.posterior import Posterior
+from bhpop.studies.posterior.comparison import bayes_factors
 from bhpop.studies.posterior.curves import PosteriorCurves, growth_record
 from bhpop.studies.posterior.rate_grids import rates_on_grids
 
@@ -131,6 +132,18 @@ def test_bayes_factor_matches_the_savage_dickey_ratio(mock):
     longer = bhpop.fit(nested.model, mock.events, replace(mock.injections, analysis_time=2.0))
     with pytest.raises(bhpop.BhpopError, match="other injections"):
         bhpop.compare(nested, longer)
+
+
+@pytest.mark.parametrize(("events", "usual"), [(100, 1.0), (2000, 6.0)])
+def test_no_cut_compares_with_the_usual_cut_for_that_size_and_with_no_other(events, usual):
+    def fit(cut):
+        data = {"events": [{}] * events, "events_digest": "", "injections_digest": ""}
+        evidence = {"log_evidence": 0.0, "log_evidence_error": 0.0, "model": {"name": "a"}}
+        return evidence | {"data": data, "settings": {"max_variance": cut}}
+
+    assert len(bayes_factors({"a": fit(None), "b": fit(usual)})) == 2
+    with pytest.raises(bhpop.BhpopError, match="another variance cut"):
+        bayes_factors({"a": fit(None), "b": fit(7 - usual)})
 
 
 @pytest.mark.parametrize("measure", [lambda b_1: b_1, None])

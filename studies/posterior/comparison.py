@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from bhpop.likelihood.engine import variance_limit
 from bhpop.runtime.errors import InputError
 from bhpop.studies.cures import cures_of
 
@@ -24,8 +25,9 @@ def bayes_factors(fits: Mapping[str, Summary]) -> list[dict[str, Any]]:
                     f"{label}: was fitted to other {data} than {first_label}; "
                     "evidences of different data cannot be compared"
                 )
-        # A fit without a cut has at most 5% of its evidence beyond a variance of 1.
-        if (fit["settings"]["max_variance"] or 1) != (first["settings"]["max_variance"] or 1):
+        # A fit without a cut has at most 5% of its evidence beyond the usual limit.
+        usual = variance_limit(len(fit["data"]["events"]))
+        if len({one["settings"]["max_variance"] or usual for one in (fit, first)}) > 1:
             raise InputError(f"{label}: has another variance cut than {first_label}")
         if cures_of(fit["settings"]) != cures_of(first["settings"]):
             raise InputError(
