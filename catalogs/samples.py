@@ -11,8 +11,7 @@ from bhpop.populations.core.binaries import (
     COMPONENT_SPINS,
     SPIN_RANGES,
     binary_columns,
-    effective_spin,
-    precessing_spin,
+    with_effective_spins,
 )
 from bhpop.populations.core.numerics import midpoints
 from bhpop.populations.model import Model
@@ -185,10 +184,7 @@ class Samples:
 
     def spin_columns(self, names: Sequence[str], owner: str) -> dict[str, np.ndarray]:
         """Those spins, as given or derived. Errors name `owner`."""
-        spins = dict(self.spins)
-        for name, derive in (("chi_eff", effective_spin), ("chi_p", precessing_spin)):
-            if name in names and name not in spins and self.has_spin(name):
-                spins[name] = derive(self.mass_ratio, spins)
+        spins = with_effective_spins(self.mass_ratio, dict(self.spins), names)
         for name in names:
             if name not in spins:
                 raise InputError(f"{owner}: has no {name} column, which the spin model needs")

@@ -88,11 +88,10 @@ def _is_elementwise(steps: list[Any], prepared: Sequence[Any] = ()) -> bool:
             v.aval.shape for v in step.invars if any(v is p for p in prepared)
         ):
             return False
-        if (
-            not _is_elementwise(inner.jaxpr.eqns)
-            if (inner := _inner(step))
-            else any(jaxprs_in_params(step.params))
-        ):
+        inner = _inner(step)
+        if inner and not _is_elementwise(inner.jaxpr.eqns):
+            return False
+        if not inner and any(jaxprs_in_params(step.params)):
             return False
     return True
 

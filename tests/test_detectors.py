@@ -178,8 +178,8 @@ def test_mock_posteriors_are_as_wide_as_the_real_ones(real, reference):
 
 
 def expected_detections(detector, injections, model, draws):
-    """For each draw: the relative error in detections, the injections' own, and the error in mean
-    χeff with theirs."""
+    """For each draw: the relative error in detections, the injections' own, the error in mean
+    χeff, and the largest Kolmogorov-Smirnov distance in m1, q or z."""
     grid = all_under_reference(Limits(), 2**19)[0]
     spin = grid.spins["chi_eff"] if model.population.spin_columns else None
     chance = detector.detection_probability(*list(grid.columns.values())[:3], spin)
@@ -188,18 +188,22 @@ def expected_detections(detector, injections, model, draws):
     found = np.exp(log_population_weights(model, draws, injections.samples, ""))
     total, chi_eff = found.sum(axis=1), injections.samples.spin_columns(["chi_eff"], "")["chi_eff"]
     mean = found @ chi_eff / total
+    steps = np.hstack([predicted / predicted.sum(axis=1)[:, None], -found / total[:, None]])
+    pairs = zip(*(source_columns(s).values() for s in (grid, injections.samples)), strict=True)
+    gaps = [np.abs(steps[:, np.argsort(np.append(*pair))].cumsum(1)).max(1) for pair in pairs]
     return (
         predicted.sum(axis=1) * injections.total_generated / total - 1,
         np.linalg.norm(found, axis=1) / total,
         predicted @ grid.spins["chi_eff"] / predicted.sum(axis=1) - mean,
+        np.max(gaps, axis=0),
     )
 
 
 @pytest.mark.parametrize(("name", "data_of"), [("o3", "progenitor"), ("gwtc2", "truncated")])
 def test_built_in_detectors_predict_their_injections(name, data_of, real):
     model = bhpop.model("power-law-peak")
-    errors = expected_detections(bhpop.detector(name), real(data_of)[1], model, model.complete())[0]
-    assert abs(errors[0]) < 0.03
+    errors = expected_detections(bhpop.detector(name), real(data_of)[1], model, model.complete())
+    assert abs(errors[0]) < 0.03 and errors[-1] < 0.03
 
 
 @pytest.mark.validate
@@ -221,13 +225,16 @@ def test_a_calibration_on_half_of_the_injections_predicts_the_other_half(spin, h
     draws = model.draw_prior(100)
 
     def errors(judged):
-        error, noise, spin_error = expected_detections(judged, held_out, model, draws)
+        error, noise, spin_error, gaps = expected_detections(judged, held_out, model, draws)
         # What twice the held-out injections' own standard error cannot account for.
         beyond = (np.abs(error) - 2 * noise).clip(0)
-        return np.median(np.abs(error)), beyond.max(), np.abs(spin_error).max(), np.abs(error).max()
+        shape = (gaps - 2 * noise).max()
+        print(f"worst count {np.abs(error).max():.3f}, worst KS distance {gaps.max():.3f}")
+        return np.median(np.abs(error)), beyond.max(), np.abs(spin_error).max(), shape
 
     print(spin, found := errors(detector))
     assert found[0] < 0.02 and found[1] < 0.05 and (spin == "none" or found[2] < 0.01)
+    assert found[3] < 0.03
     # The test can fail: a detector that sees 3% too far, or is blind to spin, does.
     assert errors(detector.scaled(1.03))[0] > 0.02
     assert spin == "none" or errors(replace(detector, spinning=None))[1] > 0.05

@@ -8,6 +8,7 @@ import jax
 
 from bhpop.populations.core.numerics import Array, namespace
 
+type Spins = dict[str, Array]
 COMPONENT_SPINS = ("a_1", "a_2", "cos_tilt_1", "cos_tilt_2")
 EFFECTIVE_SPINS = ("chi_eff", "chi_p")
 SPIN_RANGES = {"chi_eff": (-1.0, 1.0), "a_1": (0.0, 1.0), "a_2": (0.0, 1.0)}
@@ -68,10 +69,15 @@ def log_primary_over_chirp(mass_ratio: Array) -> Array:
     return 0.2 * xp.log1p(mass_ratio) - 0.6 * xp.log(mass_ratio)
 
 
-def effective_spin(mass_ratio: Array, spins: dict[str, Array]) -> Array:
+def effective_spin(mass_ratio: Array, spins: Spins) -> Array:
     """chi_eff, from both magnitudes and tilt cosines."""
     aligned = [spins[f"a_{body}"] * spins[f"cos_tilt_{body}"] for body in (1, 2)]
     return (aligned[0] + mass_ratio * aligned[1]) / (1 + mass_ratio)
+
+
+def mass_asymmetry(mass_ratio: Array) -> Array:
+    """1 − 4η, where η is the symmetric mass ratio."""
+    return ((1 - mass_ratio) / (1 + mass_ratio)) ** 2
 
 
 def precession_weight(mass_ratio: Array) -> Array:
@@ -79,9 +85,20 @@ def precession_weight(mass_ratio: Array) -> Array:
     return mass_ratio * (4 * mass_ratio + 3) / (4 + 3 * mass_ratio)
 
 
-def precessing_spin(mass_ratio: Array, spins: dict[str, Array]) -> Array:
+def precessing_spin(mass_ratio: Array, spins: Spins) -> Array:
     """chi_p, from both magnitudes and tilt cosines."""
     first, second = (
         spins[f"a_{n}"] * (1 - spins[f"cos_tilt_{n}"] ** 2).clip(0) ** 0.5 for n in (1, 2)
     )
     return namespace(first).maximum(first, precession_weight(mass_ratio) * second)
+
+
+def with_effective_spins(
+    mass_ratio: Array, spins: Spins, names: Iterable[str] = EFFECTIVE_SPINS
+) -> Spins:
+    """`spins`, with those of `names` that they lack and that follow from their components."""
+    derivations = dict(zip(EFFECTIVE_SPINS, (effective_spin, precessing_spin), strict=True))
+    missing = [n for n in names if n in derivations and n not in spins]
+    if not spins.keys() >= set(COMPONENT_SPINS):
+        return spins
+    return spins | {name: derivations[name](mass_ratio, spins) for name in missing}

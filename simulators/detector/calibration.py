@@ -211,7 +211,7 @@ def fit_selection(
         like: It supplies the measurement widths.
         waveform: ln(optimal SNR) under the injections' own noise. By default, `like`'s gives the
             table its shape wherever the injections do not.
-        tolerance: Of the loss. The default is small enough to give the same file on any machine.
+        tolerance: The relative change of the loss at which the fit stops.
     """
     limits = calibration_limits(injections)
     found, weights = found_under_reference(injections, limits)

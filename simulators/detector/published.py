@@ -7,7 +7,7 @@ import numpy as np
 
 from bhpop.catalogs.injections import Injections
 from bhpop.catalogs.samples import Samples
-from bhpop.populations.core.binaries import Limits, chirp_mass
+from bhpop.populations.core.binaries import Limits, chirp_mass, mass_asymmetry
 from bhpop.populations.redshift.cosmology import choose_cosmology
 from bhpop.simulators.detector.calibration import all_under_reference
 
@@ -25,7 +25,7 @@ class PublishedSearch(NamedTuple):
     def probability(self, samples: Samples) -> np.ndarray:
         """For each binary, which must have chi_eff."""
         masses = samples.mass_1_detector, samples.mass_2_detector
-        total, asymmetry = masses[0] + masses[1], ((masses[0] - masses[1]) / sum(masses)) ** 2
+        total, asymmetry = masses[0] + masses[1], mass_asymmetry(samples.mass_ratio)
         scale, power, decay, height, centre, width = self.reach
         bump = height * np.exp(-0.5 * (np.log(total / centre) / width) ** 2)
         reach = (

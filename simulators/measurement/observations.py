@@ -12,11 +12,11 @@ import numpy as np
 from scipy.special import ndtr
 
 from bhpop.catalogs.samples import Samples
-from bhpop.populations.core.binaries import log_primary_over_chirp
+from bhpop.populations.core.binaries import Spins, log_primary_over_chirp, mass_asymmetry
 from bhpop.populations.core.numerics import Array, look_up, look_up_2d
 from bhpop.simulators.detector.detection import Signals
 from bhpop.simulators.detector.sensitivity import THRESHOLD, Detector, Width
-from bhpop.simulators.measurement.spins import SPIN_SCORES, Spins, posterior_spins, truncated_normal
+from bhpop.simulators.measurement.spins import SPIN_SCORES, posterior_spins, truncated_normal
 
 MIN_MASS_RATIO = 0.005
 _LOG_CHIRPS = np.linspace(-3.0, 12.0, 3001)
@@ -174,7 +174,7 @@ def posterior_samples(
 
 def _log_reach(detector: Detector, log_chirp: Array, ratio: Array, chi_eff: Array = None) -> Array:
     """ln of the distance at which the optimal SNR is one."""
-    return detector.log_optimal_snr(log_chirp, ((1 - ratio) / (1 + ratio)) ** 2, 0.0, chi_eff)
+    return detector.log_optimal_snr(log_chirp, mass_asymmetry(ratio), 0.0, chi_eff)
 
 
 def log_sampling_prior(

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri
 
-from bhpop.populations.core.binaries import precessing_spin
+from bhpop.populations.core.binaries import Spins, mass_asymmetry, precessing_spin
 from bhpop.populations.core.numerics import Array, even_points
 from bhpop.simulators.detector.sensitivity import Detector
 
-type Spins = dict[str, np.ndarray]
 # The unit normals that a posterior sample takes for its spins, by their number.
 SPIN_SCORES = {0: 0, 1: 1, 2: 2, 4: 5}
 # No signal tells χp better than this, and samples of component spins could not follow it.
@@ -38,7 +37,7 @@ def chi_p_width(detector: Detector, data: Any) -> Array:
 def _noise(detector: Detector, data: Any, mass_ratio: Array) -> tuple[Array, Array, Array]:
     """How far χeff lies above the quantity that is measured; its width; and that of χp."""
     slope = data.width(detector, "ratio_spin_slope") if "ratio_spin_slope" in detector.widths else 0
-    offset = slope * ((1 - mass_ratio) / (1 + mass_ratio)) ** 2
+    offset = slope * mass_asymmetry(mass_ratio)
     return offset, data.width(detector, "chi_eff"), chi_p_width(detector, data)
 
 

@@ -126,9 +126,9 @@ def draw_catalog(
     sources = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     names = np.array([f"mock-{row + 1:05d}" for row in range(len(sources["run"]))])
     kept = np.ceil(size * volumes / volumes.sum()).astype(int)
-    columns = [dict(zip(s._fields, s[:3], strict=False)) | dict(s.spins) for s in surveys]
+    columns = [survey.columns(0) for survey in surveys]
     typical = {
-        name: np.hstack([own[name][0, :count] for own, count in zip(columns, kept, strict=True)])
+        name: np.hstack([own[name][:count] for own, count in zip(columns, kept, strict=True)])
         for name in columns[0]
     }
     runs = [

@@ -40,6 +40,11 @@ class Mergers(NamedTuple):
     log_yearly: np.ndarray  # ln(such mergers per year), in the model's own normalisation
     spins: Mapping[str, np.ndarray] = {}
 
+    def columns(self, row: int) -> dict[str, np.ndarray]:
+        """Both masses, the redshift and any spins, for one set of values."""
+        binaries = {"mass_1": self.mass_1, "mass_2": self.mass_2, "redshift": self.redshift}
+        return {name: column[row] for name, column in {**binaries, **self.spins}.items()}
+
 
 def draw_mergers(
     model: Model,

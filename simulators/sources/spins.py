@@ -8,9 +8,9 @@ import numpy as np
 from bhpop.populations.core.binaries import (
     BINARY_COLUMNS,
     SPIN_RANGES,
+    Spins,
     binary_columns,
-    effective_spin,
-    precessing_spin,
+    with_effective_spins,
 )
 from bhpop.populations.core.formula import Draws, describe_draw, draw_count, select_draws
 from bhpop.populations.model import Model
@@ -29,7 +29,6 @@ CANDIDATES, MAX_ROUNDS = 32768, 2000
 NODES, ZOOMS, LOG_DEPTH = 64, 4, 25.0
 MARGIN = 0.3
 MAX_TOP_UPS = 200
-type Spins = dict[str, np.ndarray]
 
 
 def draw_spins(
@@ -62,7 +61,8 @@ def draw_spins(
         accepted = rng.exponential(size=len(rows)) > -excess
         spins[:, rows[accepted]] = candidates[:, accepted]
         if not len(waiting := np.setdiff1d(waiting, rows[accepted])):
-            return _completed(dict(zip(names, spins, strict=True)), binaries[1] / binaries[0])
+            drawn = dict(zip(names, spins, strict=True))
+            return with_effective_spins(binaries[1] / binaries[0], drawn)
     raise ModelError(f"{model.name}: the spin distribution is too narrow to draw from")
 
 
@@ -84,13 +84,6 @@ def _zoom(
     return log_bound
 
 
-def _completed(spins: Spins, mass_ratio: np.ndarray) -> Spins:
-    if "chi_eff" in spins:
-        return spins
-    derived = {"chi_eff": effective_spin, "chi_p": precessing_spin}
-    return spins | {name: derive(mass_ratio, spins) for name, derive in derived.items()}
-
-
 def draw_detected(
     model: Model,
     draws: Draws,
@@ -110,14 +103,13 @@ def draw_detected(
     detector = detector.for_spins()
     sets, size = draw_count(draws), int(np.clip(3 * count, 1024, 8 * BLOCK))
     thin = partial(_thinned, model, detector, detector.log_probabilities(threshold), rng)
-    kept: list[list[Spins]] = [[] for _ in range(sets)]
+    kept: list[list[Draws]] = [[] for _ in range(sets)]
     found, yearly, waiting = np.zeros(sets, int), np.full(sets, -np.inf), np.arange(sets)
     for _ in range(MAX_TOP_UPS * -(-count // size)):
         some = select_draws(draws, waiting)
         aligned = draw_mergers(model, some, size, detector, rng, stages, threshold, aligned=True)
         for row, place in enumerate(waiting):
-            binaries = tuple(column[row] for column in aligned[:3])
-            part, share = thin(select_draws(some, [row]), binaries)
+            part, share = thin(select_draws(some, [row]), aligned.columns(row))
             kept[place].append(part)
             found[place] += len(part["mass_1"])
             yearly[place] = np.logaddexp(yearly[place], aligned.log_yearly[row] + np.log(share))
@@ -138,15 +130,15 @@ def _thinned(
     log_probabilities: np.ndarray,
     rng: np.random.Generator,
     values: Draws,
-    binaries: tuple[np.ndarray, ...],
-) -> tuple[Spins, float]:
+    columns: dict[str, np.ndarray],
+) -> tuple[Draws, float]:
     """The columns of those that are kept, and the share expected."""
-    (mass_1, mass_2, z), spins = binaries, draw_spins(model, values, binaries, rng)
+    mass_1, mass_2, z = columns.values()
+    spins = draw_spins(model, values, (mass_1, mass_2, z), rng)
     place = *table_coordinates(mass_1 * (1 + z), mass_2 * (1 + z)), model.cosmology.log_distance(z)
     own, best = (
         log_detection_probability(log_probabilities, detector.log_optimal_snr(*place, chi_eff))
         for chi_eff in (spins["chi_eff"], 1.0)
     )
     chance = np.exp(own - best.clip(-1e30))
-    columns = dict(zip(Mergers._fields, binaries, strict=False)) | spins
-    return select_draws(columns, rng.random(len(z)) < chance), chance.mean() + 1e-300
+    return select_draws(columns | spins, rng.random(len(z)) < chance), chance.mean() + 1e-300
