@@ -167,43 +167,63 @@ def test_mock_posteriors_are_as_wide_as_the_real_ones(real, reference):
         "progenitor", values, n_events=1500, n_samples=400, n_injections=1000
     ).events
 
-    def medians(catalog):
+    def by_mass(catalog):
         bins = np.digitize([median_chirp_mass(event.samples) for event in catalog], [15, 45])
-        widths = np.array([posterior_widths(event.samples) for event in catalog])
-        return np.array([np.median(widths[bins == index], axis=0) for index in range(3)])
+        widths = np.log([posterior_widths(event.samples) for event in catalog])
+        return [widths[bins == index] for index in range(3)]
 
-    ratios = medians(mock) / medians(events)
-    print("mock over real widths of", QUANTITIES, "by chirp-mass bin:\n", ratios.round(2))
-    assert ratios[:, :5] == pytest.approx(1, abs=0.25)
+    rng = np.random.default_rng(0)
+    for ours, theirs in zip(by_mass(mock), by_mass(events), strict=True):
+        excess = np.median(ours, axis=0) - np.median(theirs, axis=0)
+        # The median of 12 to 28 real events is itself uncertain, by 4% to over 20%.
+        noise = np.median(rng.choice(theirs, (500, len(theirs))), axis=1).std(axis=0)
+        print("mock over real widths of", QUANTITIES, np.exp(excess).round(2), noise.round(2))
+        assert all(np.abs(excess) < 0.1 + 2 * noise)
 
 
 def expected_detections(detector, injections, model, draws):
-    """For each draw: the relative error in detections, the injections' own, the error in mean
-    χeff, and the largest Kolmogorov-Smirnov distance in m1, q or z."""
-    grid = all_under_reference(Limits(), 2**19)[0]
-    spin = grid.spins["chi_eff"] if model.population.spin_columns else None
-    chance = detector.detection_probability(*list(grid.columns.values())[:3], spin)
-    grid, chance = grid[chance > 1e-7], chance[chance > 1e-7] / 2**19
-    predicted = np.exp(log_population_weights(model, draws, grid, "")) * chance
+    """For each draw, errors beside the injections' own standard errors: in detections, in their
+    mean χeff, and in the cumulative distributions of m1, q and z."""
+    grid = all_under_reference(Limits(), 2**20)[0][::2]
+    binaries, count = list(grid.columns.values())[:3], len(grid)
+    seen = detector.detection_probability(*binaries, 1.0) > 1e-6
+    grid, binaries = grid[seen], [column[seen] for column in binaries]
+    spinless = bhpop.model(model, spin="none")
+    masses = {name: draws[name] for name in spinless.parameters}
+    predicted = np.exp(log_population_weights(spinless, masses, grid, "")) / count
+    if model.population.spin_columns:
+        # Drawn spins would be noisier than the injections, so they are summed over.
+        nodes = np.linspace(-0.98, 0.98, 50)
+        shares = stats.norm.pdf(nodes, *(draws[f"{n}_chi_eff"][:, None] for n in ("mu", "sigma")))
+        shares /= shares.sum(axis=1, keepdims=True)
+        chances = np.array([detector.detection_probability(*binaries, x) for x in nodes])
+        spin_sum = np.vecdot(predicted, shares * nodes @ chances)
+        predicted *= shares @ chances
+    else:
+        predicted, spin_sum = predicted * detector.detection_probability(*binaries), np.nan
     found = np.exp(log_population_weights(model, draws, injections.samples, ""))
-    total, chi_eff = found.sum(axis=1), injections.samples.spin_columns(["chi_eff"], "")["chi_eff"]
-    mean = found @ chi_eff / total
-    steps = np.hstack([predicted / predicted.sum(axis=1)[:, None], -found / total[:, None]])
+    expected, total = predicted.sum(axis=1), found.sum(axis=1)
+    found /= total[:, None]
+    chi_eff = injections.samples.spin_columns(["chi_eff"], "")["chi_eff"]
+    mean, noise = found @ chi_eff, np.linalg.norm(found, axis=1)
+    steps = np.hstack([predicted / expected[:, None], -found])
     pairs = zip(*(source_columns(s).values() for s in (grid, injections.samples)), strict=True)
     gaps = [np.abs(steps[:, np.argsort(np.append(*pair))].cumsum(1)).max(1) for pair in pairs]
-    return (
-        predicted.sum(axis=1) * injections.total_generated / total - 1,
-        np.linalg.norm(found, axis=1) / total,
-        predicted @ grid.spins["chi_eff"] / predicted.sum(axis=1) - mean,
-        np.max(gaps, axis=0),
-    )
+    return {
+        "count": (expected * injections.total_generated / total - 1, noise),
+        "chi_eff": (
+            spin_sum / expected - mean,
+            np.linalg.norm(found * (chi_eff - mean[:, None]), axis=1),
+        ),
+        "shape": (np.max(gaps, axis=0), noise),
+    }
 
 
 @pytest.mark.parametrize(("name", "data_of"), [("o3", "progenitor"), ("gwtc2", "truncated")])
 def test_built_in_detectors_predict_their_injections(name, data_of, real):
     model = bhpop.model("power-law-peak")
     errors = expected_detections(bhpop.detector(name), real(data_of)[1], model, model.complete())
-    assert abs(errors[0]) < 0.03 and errors[-1] < 0.03
+    assert abs(errors["count"][0]) < 0.03 and errors["shape"][0] < 0.03
 
 
 @pytest.mark.validate
@@ -225,19 +245,20 @@ def test_a_calibration_on_half_of_the_injections_predicts_the_other_half(spin, h
     draws = model.draw_prior(100)
 
     def errors(judged):
-        error, noise, spin_error, gaps = expected_detections(judged, held_out, model, draws)
-        # What twice the held-out injections' own standard error cannot account for.
-        beyond = (np.abs(error) - 2 * noise).clip(0)
-        shape = (gaps - 2 * noise).max()
-        print(f"worst count {np.abs(error).max():.3f}, worst KS distance {gaps.max():.3f}")
-        return np.median(np.abs(error)), beyond.max(), np.abs(spin_error).max(), shape
+        """The median, and the worst that twice the injections' standard error cannot explain."""
+        found = expected_detections(judged, held_out, model, draws)
+        print({name: f"worst {np.abs(error).max():.3f}" for name, (error, _) in found.items()})
+        return {
+            name: np.array([np.median(np.abs(error)), (np.abs(error) - 2 * noise).max()])
+            for name, (error, noise) in found.items()
+        }
 
     print(spin, found := errors(detector))
-    assert found[0] < 0.02 and found[1] < 0.05 and (spin == "none" or found[2] < 0.01)
-    assert found[3] < 0.03
+    assert all(found["count"] < [0.02, 0.05]) and all(found["shape"] < 0.03)
+    assert spin == "none" or all(found["chi_eff"] < 0.01)
     # The test can fail: a detector that sees 3% too far, or is blind to spin, does.
-    assert errors(detector.scaled(1.03))[0] > 0.02
-    assert spin == "none" or errors(replace(detector, spinning=None))[1] > 0.05
+    assert errors(detector.scaled(1.03))["count"][0] > 0.02
+    assert spin == "none" or errors(replace(detector, spinning=None))["count"][1] > 0.05
 
 
 @pytest.fixture(scope="module")

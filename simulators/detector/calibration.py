@@ -13,7 +13,7 @@ from scipy.optimize import minimize
 
 from bhpop.catalogs.injections import Injections
 from bhpop.catalogs.samples import Samples, SourceFrame
-from bhpop.catalogs.weights import effective_size
+from bhpop.catalogs.weights import effective_size, weighted_quantiles
 from bhpop.populations.core.binaries import Limits
 from bhpop.populations.core.numerics import Array, bracket, even_points, look_up
 from bhpop.populations.redshift.cosmology import choose_cosmology
@@ -30,6 +30,7 @@ from bhpop.simulators.detector.sensitivity import (
     THRESHOLD,
     Detector,
     log_chirp_range,
+    log_detection_probability,
     log_optimal_snr,
     table_coordinates,
     table_nodes,
@@ -47,6 +48,8 @@ BEND, SPIN_BEND = (0.03, 0.02, 0.03), 0.03
 # Real efficiency curves broaden with mass, and ours has one shape. The likelihood alone would
 # trade the counts for that shape, so the counts by chirp mass get extra weight.
 COUNT_NODES, COUNT_WEIGHT = 18, 3.0
+# A fit reproduces the count of its own injections far better than this, or it has gone astray.
+COUNT_TOLERANCE = 0.03
 
 
 def calibration_limits(injections: Injections) -> Limits:
@@ -229,7 +232,9 @@ def fit_selection(
     # In these units each effective injection counts as one observation.
     unit = effective / weights.sum()
     seen, grid = (_coordinates(samples, spinning) for samples in (found, everything))
-    level = np.median(np.log(20) - log_optimal_snr(shape, *seen[:3]))
+    levels = np.log(20) - log_optimal_snr(shape, *seen[:3])
+    # Injections that crowd nearby are louder than the detections that they stand for.
+    level = max(np.median(levels), weighted_quantiles(levels, weights, np.array(0.5)))
     # Most of the points are far too faint to matter.
     near = log_optimal_snr(shape, *grid[:3]) + level > np.log(FAINTEST)
     data = (seen, weights * unit), ([c[near] for c in grid], volumes[near] * unit), shape
@@ -248,7 +253,7 @@ def fit_selection(
     first, last = np.searchsorted(table_nodes()[0][:, 0], np.log([lightest, heaviest])) - [1, 0]
     excess = np.array(free["log_snr"])[np.arange(len(shape)).clip(max(first, 0), last)]
     notes = {"found_injections": len(found), "injections_sha256": injections.origin.get("sha256")}
-    return Detector(
+    detector = Detector(
         name,
         (shape + excess).round(4),
         float(fitted["scatter"]),
@@ -261,3 +266,11 @@ def fit_selection(
         notes,
         spin_gain=gain if spinning else SpinGain(),
     )
+    log_snr = detector.log_optimal_snr(*grid)
+    expected = volumes @ np.exp(log_detection_probability(detector.log_probabilities(), log_snr))
+    if abs(ratio := expected / weights.sum() - 1) > COUNT_TOLERANCE:
+        raise FitError(
+            f"{injections.place}: the calibration misses the number of found injections by "
+            f"{ratio:+.0%}; check their draw densities and their total"
+        )
+    return detector
