@@ -7,6 +7,7 @@ from itertools import combinations
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import ndtri
+from scipy.stats import qmc
 
 from bhpop.catalogs.events import Catalog
 from bhpop.populations.core.binaries import (
@@ -27,15 +28,16 @@ from bhpop.simulators.measurement.observations import (
     score_count,
 )
 
-# Weights for spins waste some of the nodes.
-NODES, SPIN_NODES = 16, 64
+# By the number of spin columns: enough to keep the errors in ln(width) and correlation below BLUR.
+# Weights for spins waste most of the nodes.
+NODES = {0: 16, 1: 128, 2: 128, 4: 512}
 TYPICAL_SAMPLES = 1000
 # Training blurs each ln(width) and correlation by this, so that none is trusted to the last digit.
 BLUR = 0.05
 # Populations favour equal masses, so that is the part of a posterior that matters.
 RATIO_SLOPE = 2.5
 # Rough centres and spreads of each quantity's mean and ln(width), to make features of order one.
-_SCALES = {
+SCALES = {
     "primary mass": ((3.2, 0.6), (-1.9, 0.4)),
     "secondary mass": ((2.8, 0.6), (-1.7, 0.4)),
     "redshift": ((-1.2, 0.7), (-2.6, 0.7)),
@@ -59,7 +61,7 @@ class Summaries:
 
     @property
     def _quantities(self) -> list[str]:
-        return list(_SCALES)[: 3 + min(len(self.spins), 2)]
+        return list(SCALES)[: 3 + min(len(self.spins), 2)]
 
     @property
     def names(self) -> list[str]:
@@ -86,7 +88,7 @@ class Summaries:
         self, data: Observations, detector: Detector, rng: np.random.Generator | None = None
     ) -> np.ndarray:
         """The same straight from any detector's data, on a last axis; blurred with `rng`."""
-        nodes = _nodes(SPIN_NODES if self.spins else NODES, score_count(self.spins))
+        nodes = _nodes(NODES[len(self.spins)], score_count(self.spins))
         points = posterior_points(
             detector, data.rows(np.s_[..., None]), nodes, self.spins, self.ratio_slope
         )
@@ -130,7 +132,7 @@ class Summaries:
         self, means: np.ndarray, log_widths: np.ndarray, correlations: np.ndarray
     ) -> np.ndarray:
         means[..., 2] = np.log(means[..., 2].clip(1e-6))
-        scales = np.array([_SCALES[name] for name in self._quantities]).T
+        scales = np.array([SCALES[name] for name in self._quantities]).T
         means, log_widths = (
             (x - c) / s for x, c, s in zip((means, log_widths), *scales, strict=True)
         )
@@ -165,14 +167,14 @@ class FormatOneSummaries(Summaries):
 
 def point_estimates(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each event's source-frame primary mass, in M☉, and its redshift."""
-    (mass, _), _, (stretch, _), *_ = _SCALES.values()
+    (mass, _), _, (stretch, _), *_ = SCALES.values()
     log_mass, log_stretch = (c + s * features[:, i] for i, (c, s) in ((0, mass), (2, stretch)))
     return np.exp(log_mass), np.expm1(np.exp(log_stretch))
 
 
 @cache
 def _nodes(count: int, dimensions: int) -> np.ndarray:
-    """Uncorrelated orders of points with nearly a unit normal's first five moments."""
+    """Uncorrelated Sobol orders of points with nearly a unit normal's first five moments."""
     quantiles = ndtri(midpoints(count))
 
     def stretched(bend: float) -> np.ndarray:
@@ -180,8 +182,5 @@ def _nodes(count: int, dimensions: int) -> np.ndarray:
         return np.asarray(points / points.std())
 
     points = stretched(brentq(lambda bend: np.mean(stretched(bend) ** 4) - 3, 0, 10))
-    orders = np.random.default_rng(0).permuted(np.tile(points, (5000, dimensions, 1)), axis=2)
-    overlaps = np.triu(orders @ orders.mT, 1) + 0j
-    overlaps += 0.5j * np.triu(orders**2 @ orders.mT, 1)
-    best = orders[np.abs(overlaps).max(axis=(1, 2)).argmin()]
-    return np.asarray(np.linalg.solve(np.linalg.cholesky(best @ best.T / count), best))
+    rows = points[(count * qmc.Sobol(dimensions, rng=0).random(count).T).astype(int)]
+    return np.asarray(np.linalg.solve(np.linalg.cholesky(rows @ rows.T / count), rows))
