@@ -9,6 +9,7 @@ from scipy.spatial.distance import jensenshannon
 
 from bhpop.catalogs.posterior import Posterior
 from bhpop.catalogs.weights import effective_size, log_unit_normal, relative_weights
+from bhpop.likelihood.engine import variance_limit
 from bhpop.likelihood.evaluator import Evaluation
 from bhpop.likelihood.exact import Likelihood
 from bhpop.likelihood.fitting import ExactFit, fit_exactly
@@ -29,11 +30,14 @@ class Weighed(NamedTuple):
 
 
 def weigh(
-    neural: NeuralPosterior, full: Callable[[Draws], Evaluation], rng: np.random.Generator
+    neural: NeuralPosterior,
+    full: Callable[[Draws], Evaluation],
+    rng: np.random.Generator,
+    max_variance: float = np.inf,
 ) -> Weighed:
-    """Importance weights of the network's draws, under the `full` likelihood."""
+    """Importance weights of the network's draws, under the `full` likelihood and a variance cut."""
     latent = neural.draw_allowed(WEIGHED_DRAWS, rng)
-    log_likelihood = full(neural.model.prior_map.values(latent)).log_likelihood
+    log_likelihood = full(neural.model.prior_map.values(latent)).cut(max_variance)
     weights = relative_weights(
         log_likelihood + log_unit_normal(latent) - neural.log_density(latent)
     )
@@ -65,7 +69,8 @@ def corrected(
     latent = neural.draw_allowed(4 * WEIGHED_DRAWS, rng)
     uncorrected = Posterior(model.reported(model.prior_map.values(latent)))
     likelihood.full = likelihood.full.resolved(model.prior_map.values(latent))
-    efficiency = weigh(neural, likelihood.full, rng).efficiency
+    cut = (model.max_variance or np.inf) * variance_limit(len(likelihood.events))
+    efficiency = weigh(neural, likelihood.full, rng, cut).efficiency
     useful = efficiency >= USEFUL_EFFICIENCY
     fit = fit_exactly(likelihood, effective_draws, rng, start=neural if useful else None)
     return fit, {
