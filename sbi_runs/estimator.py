@@ -33,6 +33,8 @@ ROWS_AT_ONCE = 4096
 # One truth in 1,000 lies this far out in a prior, in standard deviations, and fewer means.
 MAX_MEAN_SCORE = 3.3
 MIN_SAMPLES = 200
+# What the files of earlier networks leave unsaid.
+FIRST_ARCHITECTURE = {"waves": 0, "rectified": False}
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,8 @@ class Estimator:
         for event in events:
             if len(event.samples) < MIN_SAMPLES:
                 raise InputError(f"{event.place}: the network needs {MIN_SAMPLES} samples or more")
-            runs = event.origin.get(PLAN)
+        # The first event of each plan: there are far fewer plans than events.
+        for runs, event in {e.origin.get(PLAN): e for e in reversed(events.events)}.items():
             if runs and not self._same_runs(re.findall(r"(\(\w{6}\)) for (\S+) yr", runs)):
                 raise InputError(
                     f"{event.place}: was simulated with {runs}, but the network was trained for "
@@ -195,7 +198,7 @@ class Estimator:
                         f"{folder / name}: is not the detector that it was trained for"
                     )
                 plan.append(Run(detector, float(years or detector.years)))
-            network = Network(Architecture(**stored["architecture"]))
+            network = Network(Architecture(**FIRST_ARCHITECTURE | stored["architecture"]))
             kind = FormatOneSummaries if network.shape.features == 8 else Summaries
             summaries = kind(detector, restored.population.spin_columns)
             familiarity = OutOfDistributionCheck.read(stored["familiarity"])

@@ -13,9 +13,15 @@ import torch
 from sbi.neural_nets import posterior_nn
 from torch import Tensor, nn
 
+from bhpop.sbi_runs.summaries import SCALES
+
 # Raised inside sbi's flow library, where users can do nothing about it.
 warnings.filterwarnings("ignore", "torch.triangular_solve is deprecated", module="nflows")
 _GENERATOR = threading.Lock()
+# In radians for each unit of ln(mass).
+LOWEST_FREQUENCY = 3.0
+# So many events' activations stay in a CPU's cache.
+CACHED_EVENTS = 4096
 
 
 @contextmanager
@@ -37,10 +43,23 @@ class Architecture:
     counted: int = 24
     width: int = 160
     blocks: int = 2
-    context: int = 40
+    context: int = 64
     flow_width: int = 64
-    transforms: int = 3
+    transforms: int = 5
     bins: int = 8
+    waves: int = 6
+    rectified: bool = True
+
+
+def _with_waves(features: Tensor, count: int) -> Tensor:
+    """Add sines and cosines of ln m1, ln m2 and ln(chirp mass), to resolve narrow peaks."""
+    (primary, _), (secondary, _), *_ = SCALES.values()
+    first, second = (c + s * features[..., i] for i, (c, s) in enumerate((primary, secondary)))
+    chirp = 0.6 * (first + second) - 0.2 * torch.logaddexp(first, second)
+    frequencies = LOWEST_FREQUENCY * torch.arange(1, count + 1, device=features.device)
+    # The chirp mass is measured best, so its waves are shorter.
+    phases = (torch.stack([first, second, 2 * chirp], -1)[..., None] * frequencies).flatten(-2)
+    return torch.cat([features, phases.sin() / 2, phases.cos() / 2], -1)
 
 
 class Network(nn.Module):
@@ -53,9 +72,11 @@ class Network(nn.Module):
     def __init__(self, shape: Architecture) -> None:
         super().__init__()
         self.shape, size = shape, shape.parameters
-        widths = (shape.features, shape.event_width, shape.event_width, shape.pooled)
+        inputs = shape.features + 6 * shape.waves
+        widths = (inputs, shape.event_width, shape.event_width, shape.pooled)
+        activation = nn.ReLU(inplace=True) if shape.rectified else nn.SiLU()
         self.per_event = nn.Sequential(
-            *(m for a, b in pairwise(widths) for m in (nn.Linear(a, b), nn.SiLU()))
+            *(m for a, b in pairwise(widths) for m in (nn.Linear(a, b), activation))
         )
         self.entry = nn.Linear(shape.pooled + shape.counted + 1, shape.width)
         self.blocks = nn.ModuleList(
@@ -84,7 +105,11 @@ class Network(nn.Module):
         """One row for each catalog of each batch. Batches may differ in their number of events."""
         rows = []
         for catalogs in batches:
-            count, means = catalogs.shape[1], self.per_event(catalogs).mean(dim=1)
+            count = catalogs.shape[1]
+            parts = [catalogs] if catalogs.is_cuda else catalogs.split(CACHED_EVENTS // count + 1)
+            means = torch.cat(
+                [self.per_event(_with_waves(part, self.shape.waves)).mean(dim=1) for part in parts]
+            )
             # Sums let one rare event, such as the heaviest, matter in a catalog of any size.
             sums = torch.asinh(means[:, : self.shape.counted] * (count / 4)) / 2
             rows.append(

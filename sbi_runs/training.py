@@ -28,7 +28,8 @@ from bhpop.sbi_runs.summaries import Summaries
 from bhpop.simulators.detector.plans import Run, plan_identity
 from bhpop.simulators.mock.observing import inside_horizon
 
-SIMULATION_SHARE = 0.25
+# With fewer catalogs, the network learns them by heart.
+SIMULATION_SHARE = 0.5
 MAX_BANK_BYTES = 4e9
 MIN_SHARDS, MAX_HELD_OUT, FAMILIAR_SHARDS = 4, 16, 64
 SHARDS_PER_STEP = 2
@@ -37,7 +38,7 @@ LEARNING_RATE, WARM_UP_STEPS = 5e-3, 50
 # The learning rate falls to zero over this last share of the training.
 COOLING = 0.7
 CHECKS, PATIENCE = 40, 8
-CHECKPOINT = "checkpoint.npz"
+CHECKPOINT, BEST = "checkpoint.npz", "best."
 
 
 @dataclass
@@ -77,13 +78,16 @@ def train_estimator(
         bank, rng = Bank(checkpoint), task_generator(seed)
         with seeded(rng):
             network = Network(Architecture(model.prior_map.dimensions, len(summaries.names)))
-        progress = _resume(checkpoint, network)
+        progress = _resume(checkpoint, network, best := dict[str, np.ndarray]())
         bank.repair(job := ShardJob(model, plan, summaries, event_range[1], seed))
         if not progress.steps:
             _simulate(job, bank, progress, 60 * minutes * SIMULATION_SHARE, catalogs, scheduler)
         numbers = bank.numbers()
         network.to("cuda" if torch.cuda.is_available() else "cpu")
-        _optimise(network, bank, event_range, progress, 60 * minutes, seed)
+        _optimise(network, best, bank, event_range, progress, 60 * minutes, seed)
+        # Later passes over a small bank learn it by heart, and make the posterior too narrow.
+        if best:
+            network.with_weights({name.removeprefix(BEST): array for name, array in best.items()})
 
         def simulated(size: int) -> np.ndarray:
             return np.vstack([bank.catalogs(n, size, rng)[1] for n in numbers[:FAMILIAR_SHARDS]])
@@ -113,10 +117,12 @@ def _check_request(
         raise InputError(f"every parameter of {model.name} is fixed: nothing to learn")
 
 
-def _resume(checkpoint: Checkpoint, network: Network) -> Progress:
+def _resume(checkpoint: Checkpoint, network: Network, best: dict[str, np.ndarray]) -> Progress:
+    """Also fills `best` with the weights that had the lowest validation loss."""
     if checkpoint.has(CHECKPOINT):
         with np.load(checkpoint.folder / CHECKPOINT) as saved:
             network.with_weights(saved)
+            best |= {name: saved[name] for name in saved if name.startswith(BEST)}
             return Progress(**{name: saved[name].tolist() for name in asdict(Progress())})
     return Progress(**checkpoint.read("clock.json")) if checkpoint.has("clock.json") else Progress()
 
@@ -169,6 +175,7 @@ def _loss(network: Network, batches: Iterator[tuple[np.ndarray, np.ndarray]]) ->
 
 def _optimise(
     network: Network,
+    best: dict[str, np.ndarray],
     bank: Bank,
     span: tuple[int, int],
     progress: Progress,
@@ -207,8 +214,11 @@ def _optimise(
                     _note(
                         progress, float(_loss(network, _batches(bank, held_out, span, same_events)))
                     )
+                weights = network.weights()
+                if progress.losses[-1] == min(progress.losses):
+                    best |= {BEST + name: array.copy() for name, array in weights.items()}
                 with bank.checkpoint.writing(CHECKPOINT) as path:
-                    np.savez(path, allow_pickle=False, **network.weights(), **asdict(progress))
+                    np.savez(path, allow_pickle=False, **weights, **best, **asdict(progress))
                 bar.set_postfix_str(f"validation loss {progress.losses[-1]:.2f}", refresh=False)
                 bar.update(int(100 * min(progress.share / progress.end, 1)) - bar.n)
 

@@ -66,7 +66,7 @@ def train(
             Several make runs in sequence, each with its years, as in o3:0.9 o4b:2.
         min_events: The smallest catalog that the network serves.
         max_events: The largest.
-        minutes: The time budget, of which at most a quarter goes to simulating.
+        minutes: The time budget, of which at most half goes to simulating.
         catalogs: Simulate no more than this many. Default: up to 4 GB of them.
         seed: Of the random numbers.
         work_folder: Keep finished work here, and resume from it.
