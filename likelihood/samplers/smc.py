@@ -19,7 +19,8 @@ from bhpop.runtime.errors import ConvergenceError
 from bhpop.runtime.progress import progress_bar
 
 # The most that any axis may be correlated with itself a move earlier: in tempering, and after it.
-LOOSE_MEMORY, FINAL_MEMORY = 0.85, 0.3
+# With many axes, loose moves leave the particles behind the tempered posterior for good.
+LOOSE_MEMORY, FIRM_MEMORY, FINAL_MEMORY = 0.85, 0.6, 0.3
 # In standard errors, the most that any axis's mean may shift in the last move.
 MAX_DRIFT = 3.5
 # With a third as many, a mode that is faint at first is often lost.
@@ -98,14 +99,15 @@ class Particles:
 
     def temper(self) -> Particles:
         """Raise the power to 1, and pick the surrogate's samples anew on the way."""
-        search, refreshed_at = self.search, 0.0
+        search, refreshed_at, axes = self.search, 0.0, self.latent.shape[1]
+        memory = LOOSE_MEMORY if axes <= MAX_IMPORTANCE_DIMENSIONS else FIRM_MEMORY
         with progress_bar("Finding the posterior", None, "rounds") as bar:
             for _ in range(MAX_ROUNDS):
                 self.log_weight -= self.power * self.gain.clip(-1e30)
                 self.power = next_power(self.log_weight, self.gain, self.power, 0.8 * self.size)
                 self.log_weight += self.power * self.gain
                 self.resample(self.size)
-                self.move(LOOSE_MEMORY, TEMPERING_STEPS + self.latent.shape[1] // 2)
+                self.move(memory, TEMPERING_STEPS + axes // 2)
                 bar.update()
                 if self.power > 6 * refreshed_at or self.power == 1:
                     search.refresh(resolve=self.power == 1)
