@@ -53,11 +53,14 @@ bench: install .venv/peer/installed
 docs: install
 	$(BIN)/python docs/api.py > docs/api.md
 
-# Rebuilds the shipped network.
-SHIPPED := evolving-progenitor
+# Rebuilds the shipped networks. Their budgets are those that they had on one core.
+define ship
+	$(BIN)/bhpop train --model $(1) $(2) --out runs/estimator/$(1) --overwrite
+	cd runs/estimator/$(1) && cp estimator.json detector*.json weights.npz $(CURDIR)/sbi_runs/estimators/$(1)
+endef
 estimator: install
-	$(BIN)/bhpop train --model $(SHIPPED) --detector o3 --minutes 44 --out runs/estimator --overwrite
-	cp $(addprefix runs/estimator/,estimator.json detector.json weights.npz) sbi_runs/estimators/$(SHIPPED)
+	$(call ship,evolving-progenitor,--detector o3 --minutes 29)
+	$(call ship,broken-power-law-two-peaks,--detector gwtc4 --min-events 100 --max-events 250 --minutes 33)
 
 # Rebuilds the built-in detectors from the public data in DATA.
 DATA ?= ../shared/data

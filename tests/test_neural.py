@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import planted_faults
 import pytest
+import torch
 from helpers import assert_plots, prior_at
 
 import bhpop
@@ -18,7 +19,7 @@ from bhpop.cli import main
 from bhpop.runtime.storage.checkpoint import Checkpoint
 from bhpop.sbi_runs import training
 from bhpop.sbi_runs.estimator import SHIPPED_FOLDER
-from bhpop.sbi_runs.summaries import Summaries
+from bhpop.sbi_runs.summaries import SCALES, Summaries
 from bhpop.simulators.detector.plans import make_plan
 from bhpop.simulators.measurement.observations import Observations
 from bhpop.studies.validation.two_routes import agreement
@@ -57,17 +58,22 @@ def test_samples_and_simulated_data_give_the_same_summary_under_any_sampling_pri
     observed = {n[9:]: c for n, c in mock.sources.items() if n.startswith("observed_")}
     summaries = Summaries(O3, model.population.spin_columns)
     expected = summaries.of_events(mock.events)
-    direct = summaries.of_data(Observations(**observed), bhpop.detector(detector))
-    print(errors := np.sqrt(np.mean((direct - expected) ** 2, axis=0)))
-    assert errors[:3].max() < 0.05 and errors.max() < 0.3
 
     def tilted(event):
         odds = event.samples.mass_ratio**0.5
         samples = replace(event.samples, log_prior=event.samples.log_prior + np.log(odds))
         return replace(event, samples=samples[rng.random(len(odds)) < odds])
 
+    direct = summaries.of_data(Observations(**observed), bhpop.detector(detector))
     other = summaries.of_events(Catalog([tilted(event) for event in mock.events]))
-    assert np.sqrt(np.mean((other - expected) ** 2, axis=0))[:3].max() < 0.05
+    # The limit is 0.05 in each ln(width) and correlation, and 0.015 in each mean spin.
+    units = {f"width in {name}": width[1] for name, (_, width) in SCALES.items()}
+    units |= {name: SCALES[name][0][1] / 0.3 for name in ("chi_eff", "chi_p")}
+    scales = [0.5 if "correlation" in name else units.get(name, 1) for name in summaries.names]
+    for found in (direct, other):
+        errors = scales * np.sqrt(np.mean((found - expected) ** 2, axis=0))
+        print(errors.round(3))
+        assert errors.max() < 0.05
 
 
 def test_a_small_network_finds_the_exact_posterior(trained, small_model, mock):
@@ -150,6 +156,15 @@ def test_a_network_for_a_plan_refuses_other_runs(trained, real, tmp_path):
             bhpop.estimator(network, detector=detector)
     with pytest.raises(bhpop.BhpopError, match="is not that of the events' runs"):
         network.posterior(real("power-law-peak")[0])
+
+
+def test_the_shipped_gwtc4_network_covers_the_stand_ins_reference(data):
+    name = "broken-power-law-two-peaks"
+    entry = json.loads((data / "gwtc4/reference.json").read_text())[name]
+    events = bhpop.read_events([data / folder for folder in entry["events"]])
+    found = bhpop.infer(bhpop.estimator(name, detector="gwtc4"), events).info["parameters"]
+    for parameter, row in found.items():
+        assert row["q05"] < entry["parameters"][parameter]["median"] < row["q95"]
 
 
 def test_damaged_or_pickled_weights_are_refused(trained, tmp_path):
@@ -249,6 +264,21 @@ def test_training_resumes_and_refuses_changed_settings(small_model, tmp_path, mo
     monkeypatch.setattr(training, "run_tasks", None)
     losses = bhpop.train(small_model, **options).info["training"]["validation_losses"]
     assert losses[0] == first > losses[-1]
+
+
+@pytest.mark.validate
+def test_the_weights_with_the_lowest_validation_loss_are_kept(small_model, monkeypatch):
+    seen, honest = [], training._loss
+
+    def loss(network, batches):
+        if torch.is_grad_enabled():
+            return honest(network, batches)
+        seen.append(network.entry.bias.cpu().clone())
+        return abs(len(seen) - 3)
+
+    monkeypatch.setattr(training, "_loss", loss)
+    kept = bhpop.train(small_model, **SMALL | {"catalogs": 512}).estimator.network.entry.bias
+    assert torch.equal(kept, seen[2]) and not torch.equal(kept, seen[-1])
 
 
 @pytest.mark.validate
