@@ -26,6 +26,8 @@ MAX_DRIFT = 3.5
 # With a third as many, a mode that is faint at first is often lost.
 ISLAND_SIZE = 1600
 TEMPERING_STEPS, MAX_STEPS, REFIT_STEPS, SNAPSHOTS = 6, 1500, 12, 4
+# In all. Particles that need more are stuck, and would otherwise go on for an hour.
+STEPS_PER_AXIS = 150
 ACCEPTANCE = 0.25
 MAX_ATTEMPTS, MAX_MOVES = 4, 12
 MAX_IMPORTANCE_DIMENSIONS = 30
@@ -96,6 +98,7 @@ class Particles:
         self.latent, self.log_weight, self.gain = search.bridge()
         search.rounds.clear()
         self.power, self.inflation, self.length, self.jump_share = 0.0, 1.0, 0.5, 0.3
+        self.steps = 0
 
     def temper(self) -> Particles:
         """Raise the power to 1, and pick the surrogate's samples anew on the way."""
@@ -153,6 +156,9 @@ class Particles:
         rng, count, snapshots = self.rng, 2 * self.size, list[np.ndarray]()
         start = now = self._standardised()
         for step in range(most):
+            self.steps += 1
+            if self.steps > STEPS_PER_AXIS * max(self.latent.shape[1], 10):
+                raise self.search.lost()
             if step % (REFIT_STEPS // 2) == 0:
                 snapshots = [*snapshots[1 - SNAPSHOTS :], self.latent.reshape(2, self.size, -1)]
             if step % REFIT_STEPS == 0:
