@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from pytorch_optimizer import SOAP
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 from bhpop.catalogs.events import MAX_EVENTS
 from bhpop.populations import registry
@@ -37,7 +38,7 @@ MAX_PASSES = 60
 LEARNING_RATE, WARM_UP_STEPS = 5e-3, 50
 # The learning rate falls to zero over this last share of the training.
 COOLING = 0.7
-CHECKS, PATIENCE = 40, 8
+CHECKS, PATIENCE, AVERAGE_DECAY = 40, 8, 0.95
 CHECKPOINT, BEST = "checkpoint.npz", "best."
 
 
@@ -191,6 +192,9 @@ def _optimise(
     optimiser = SOAP(
         network.parameters(), betas=(0.95, 0.99), precondition_frequency=20, weight_decay=0.02
     )
+    # Single steps are noisy until the rate has cooled, so the checks judge a running average.
+    averaged = AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(AVERAGE_DECAY))
+    judged = cast(Network, averaged.module)
     first, start = progress.steps, time.monotonic() - progress.seconds
     with progress_bar("Training", 100, "%") as bar:
         while progress.share < progress.end:
@@ -206,17 +210,18 @@ def _optimise(
             loss.backward()
             torch.nn.utils.clip_grad_norm_(network.parameters(), 5.0)
             optimiser.step()
+            averaged.update_parameters(network)
             progress.steps, progress.seconds = progress.steps + 1, time.monotonic() - start
             progress.share = max(progress.steps / max_steps, progress.seconds / seconds)
             if progress.share >= min((len(progress.losses) + 1) / CHECKS, progress.end):
                 with torch.no_grad():
                     same_events = task_generator(seed, 1, 0)
                     _note(
-                        progress, float(_loss(network, _batches(bank, held_out, span, same_events)))
+                        progress, float(_loss(judged, _batches(bank, held_out, span, same_events)))
                     )
                 weights = network.weights()
                 if progress.losses[-1] == min(progress.losses):
-                    best |= {BEST + name: array.copy() for name, array in weights.items()}
+                    best |= {BEST + name: array.copy() for name, array in judged.weights().items()}
                 with bank.checkpoint.writing(CHECKPOINT) as path:
                     np.savez(path, allow_pickle=False, **weights, **best, **asdict(progress))
                 bar.set_postfix_str(f"validation loss {progress.losses[-1]:.2f}", refresh=False)

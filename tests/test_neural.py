@@ -36,7 +36,9 @@ def small_model(mock):
 
 @pytest.fixture(scope="module")
 def trained(small_model, tmp_path_factory):
-    return bhpop.train(small_model, **SMALL).save(tmp_path_factory.mktemp("trained") / "network")
+    return bhpop.train(small_model, **SMALL | {"catalogs": 2560}).save(
+        tmp_path_factory.mktemp("trained") / "network"
+    )
 
 
 @pytest.fixture(scope="module")
