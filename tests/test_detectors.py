@@ -312,3 +312,9 @@ def test_the_shipped_detectors_are_what_their_recipe_gives(data):
             for name, width in shipped.for_spins(spin is not None).widths.items():
                 again = rebuilt.for_spins(spin is not None).widths[name]
                 assert again.at_threshold == pytest.approx(width.at_threshold, rel=0.03)
+
+
+@pytest.mark.parametrize("binary", [(45, 45, 3000, 1.5), (-45, 45, 3000), (45, 45, np.nan)])
+def test_an_impossible_binary_has_no_chance_of_detection_to_give(binary):
+    with pytest.raises(bhpop.BhpopError, match="must be"):
+        O3.detection_probability(*binary)

@@ -189,7 +189,7 @@ def test_a_truth_beyond_the_prior_is_named_in_the_headline_report_and_summary(mo
     [
         ("--set beta=1e30", "too steep"),
         ("--set kappa=1e300", "has no meaning"),
-        ("--set beta=3000", "too narrow a range"),
+        ("--set beta=50000", "too narrow a range"),
         ("--n-events 5000 --n-samples 100000", "simulate fewer events"),
     ],
 )

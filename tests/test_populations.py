@@ -245,3 +245,9 @@ def test_a_users_narrow_peaks_count_in_the_rate(width, paired):
     draws = model.draw_prior(12)
     assert np.abs(marginals(model.population, draws, 0.2).log_total).max() > 0.05
     assert log_total_rate(model.population, draws) == pytest.approx(0, abs=0.015)
+
+
+def test_a_very_steep_pairing_keeps_its_total():
+    model = bhpop.model("truncated")
+    found = log_total_rate(model.population, model.complete({"beta": 3000, "kappa": 0}))
+    assert found == pytest.approx(0, abs=0.02)

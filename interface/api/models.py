@@ -8,7 +8,7 @@ from bhpop.populations import registry
 from bhpop.populations.core.formula import Formula
 from bhpop.populations.core.priors import describe_prior
 from bhpop.populations.model import Model
-from bhpop.populations.slots import SPINS
+from bhpop.populations.slots import RATE_LAWS, SPINS
 from bhpop.reports.tables.text import TextTable
 
 
@@ -21,7 +21,8 @@ def models(*names: str | Path | Model) -> list[TextTable]:
             [name, ", ".join(f"{n}: {describe_prior(p.prior)}" for n, p in own)]
             for name, own in priors.items()
         ]
-        tables.append(TextTable(("--spin", "parameters"), rows))
+        note = f"--rate-law is {' or '.join(RATE_LAWS)}. Name a model and a law for more."
+        tables.append(TextTable(("--spin", "parameters"), rows, note))
     return tables
 
 

@@ -1,6 +1,7 @@
 """Corner plots, drawn on a single set of axes: a grid of real ones takes seconds."""
 
 from collections.abc import Mapping, Sequence
+from textwrap import fill
 
 import contourpy
 import numpy as np
@@ -17,6 +18,7 @@ SHARES = (0.9, 0.5)
 PRIOR = "prior"
 _EDGES = np.linspace(0, 1, BINS + 1)
 _CENTRES = np.concatenate([[0], (_EDGES[1:] + _EDGES[:-1]) / 2, [1]])
+LABEL_LETTERS = 14
 
 
 def contours(x: np.ndarray, y: np.ndarray, shares: Sequence[float] = SHARES) -> list[np.ndarray]:
@@ -85,6 +87,12 @@ def corner_figure(
     marks = []
     for i, name in enumerate(names):
         label, text = with_unit(name, units), {"ha": "center", "va": "center", "fontsize": 9}
+        # A long name is broken after an underscore, to fit its panel.
+        label = (
+            fill(label.replace("_", "_ "), LABEL_LETTERS, break_long_words=False).replace("_ ", "_")
+            if size > 3
+            else label
+        )
         away = -0.62 * size / side
         axes.text(i + FILL / 2, away, label, text)
         if i:

@@ -125,7 +125,7 @@ def limits_note(summary: Mapping[str, Any]) -> str:
     events = ", ".join(f"{share:.0%} of {name}" for name, share in list(shares.items())[:10])
     events += f", and over a fifth of {len(shares) - 10} more events" * (len(shares) > 10)
     limits = f"Limits: {Limits(**summary['model']['limits'])}."
-    return f"{limits} Beyond them lie {events}." if shares else limits
+    return f"{limits} Beyond them lie these shares of samples: {events}." if shares else limits
 
 
 def prior_note(summary: Mapping[str, Any]) -> str:

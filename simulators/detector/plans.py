@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 from bhpop.catalogs.injections import PLAN
 from bhpop.runtime.errors import InputError
-from bhpop.simulators.detector.sensitivity import Detector, find_detector
+from bhpop.simulators.detector.sensitivity import PLANS, Detector, find_detector
 
 type DetectorChoice = str | Path | Detector
 type PlanChoice = DetectorChoice | Sequence[DetectorChoice | tuple[DetectorChoice, float]]
 MAX_YEARS = 1000.0
-PLANS = {"gwtc4": ("o1o2", "o3", "o4a")}
 
 
 class Run(NamedTuple):
@@ -40,10 +39,6 @@ def make_plan(choice: PlanChoice, years: float | None = None, range_factor: floa
         raise InputError("give the observing time once: with --years, or as DETECTOR:YEARS")
     plan = []
     for name, stated in named:
-        if str(name).lower() in PLANS:
-            raise InputError(
-                f"{name} is a plan, with its own years: {' '.join(PLANS[str(name).lower()])}"
-            )
         detector = find_detector(name).scaled(range_factor)
         duration = next(time for time in (stated, years, detector.years) if time is not None)
         if not 0 < duration <= MAX_YEARS:

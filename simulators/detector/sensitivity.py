@@ -28,6 +28,7 @@ from bhpop.simulators.detector.spin_gain import SpinGain
 THRESHOLD = 8.0
 BUILT_IN_FOLDER = Path(__file__).parent / "built_in"
 FILE_NAME = "detector.json"
+PLANS = {"gwtc4": ("o1o2", "o3", "o4a")}
 # SNR tables are even in ln(detector-frame chirp mass) and in 1 − 4η. Format 1 had 34 rows.
 LOG_LIGHTEST_CHIRP, CHIRP_STEP = math.log(1.5), math.log(1000 / 1.5) / 33
 TABLE_SHAPE = (44, 8)
@@ -171,8 +172,12 @@ class Detector:
 
         Without `chi_eff`, it is for spins that are uniform and isotropic.
         """
-        coordinates = table_coordinates(np.asarray(mass_1_detector), np.asarray(mass_2_detector))
+        if not all(np.all(np.greater(x, 0)) for x in (mass_1_detector, mass_2_detector, distance)):
+            raise InputError("masses and distances must be positive numbers")
         spin = None if chi_eff is None else np.asarray(chi_eff)
+        if spin is not None and not np.all(np.abs(spin) <= 1 + 1e-6):
+            raise InputError("chi_eff must be from −1 to 1")
+        coordinates = table_coordinates(np.asarray(mass_1_detector), np.asarray(mass_2_detector))
         own = self.for_spins(spin is not None)
         log_snr = own.log_optimal_snr(*coordinates, np.log(distance), spin)
         return np.asarray(np.exp(log_detection_probability(own.log_probabilities(), log_snr)))
@@ -271,7 +276,11 @@ def find_detector(choice: str | Path | Detector) -> Detector:
     built_in = {path.stem: path for path in sorted(BUILT_IN_FOLDER.glob("*.json"))}
     if str(choice).lower() in built_in:
         return Detector.read(built_in[str(choice).lower()])
+    if runs := PLANS.get(str(choice).lower()):
+        raise InputError(
+            f"{choice} is a plan of the detectors {' '.join(runs)}, with its own years"
+        )
     path = Path(choice)
     if not path.exists() and len(path.parts) == 1 and not path.suffix:
-        raise unknown("detector", str(choice), built_in)
+        raise unknown("detector", str(choice), [*built_in, *PLANS])
     return Detector.read(path / FILE_NAME if path.is_dir() else path)
