@@ -41,6 +41,8 @@ OWN_CATALOGS = {"power-law-peak": 69, "progenitor": 59, "evolving-progenitor": 5
 POINTS, LOG_L_LIMIT = [{}, {"alpha": 3.0}, {"lamb": 1.0, "beta": 0.5}, {"mpp": 31.0}], 0.15
 QUANTILE_LIMIT = 0.08
 TIMES = ("Cold (s)", "Warm (s)", "API cold (s)", "API warm (s)", "Peak (GB)")
+# One run of the peer is the unit for every part.
+PEER_FITS = {}
 
 
 def real(options, size):
@@ -89,7 +91,9 @@ def run_peer(options, task, request):
 
 
 def peer_fit(options, model):
-    run = run_peer(options, "fit", real(options, 69) | {"model": model, "seed": 0})
+    if model not in PEER_FITS:
+        PEER_FITS[model] = run_peer(options, "fit", real(options, 69) | {"model": model, "seed": 0})
+    run = PEER_FITS[model]
     title = f"The peer, {model}, {run.reply['calls']:,} calls"
     row(title, 69, run.seconds, "", "", "", run.gigabytes, "")
     return run
@@ -123,6 +127,11 @@ def fits(options):
         size = OWN_CATALOGS.get(model, 44 if model in BUILT_IN else 59)
         if model not in [large[0] for large in LARGE_FITS if large[0] != "power-law-peak"]:
             our_fit(options, peer, model, size, "--no-report")
+
+
+def large(options):
+    header("Fit", "Events", *TIMES, "Times sooner, cold")
+    peer = peer_fit(options, "power-law-peak")
     made = simulated("progenitor", 20_000, "--detector", "et")
     row(
         "`simulate --model progenitor --detector et`",
@@ -134,6 +143,27 @@ def fits(options):
         "fit", "--model", "progenitor", *files(mock(OUT / "mock")), *into("et", "--no-report")
     )
     row("Its fit", 20_000, *times(run, None), peer.seconds / run.seconds)
+
+
+def studies(options):
+    header("Study", "Events", *TIMES, "Peer fits")
+    peer, rivals = peer_fit(options, "power-law-peak"), rival_fits(options)
+    distant = "forecast --model evolving-progenitor --detector et --sizes 3000,30000,300000"
+    for title, more in {
+        f"{distant} --shift 5": [],
+        f"{distant} --scan shift=2,5,10": [],
+        "recover --model evolving-progenitor --catalogs 200 --n-events 100": [],
+        "forecast --catalogs 500 --sizes 44,100,200,400 --detector gwtc2": rivals,
+    }.items():
+        run = run_command(*title.split(), *more, *into("study"))
+        row(f"`{title}`", "", *times(run, None), run.seconds / peer.seconds)
+
+
+def rival_fits(options):
+    """The options that name the two fits of Fishbach et al., made afresh."""
+    for model in ("evolving-truncated", "broken-power-law"):
+        run_command("fit", "--model", model, *files(real(options, 44)), *into(model))
+    return ["--truth", OUT / "evolving-truncated", "--against", OUT / "broken-power-law"]
 
 
 def calls(options):
@@ -199,9 +229,7 @@ def scaling(options):
 
 def commands(options):
     o3, gwtc2 = files(real(options, 59)), files(real(options, 44))
-    rivals = [OUT / model for model in ("evolving-truncated", "broken-power-law")]
-    for fit in rivals:
-        run_command("fit", "--model", fit.name, *gwtc2, *into(fit.name))
+    rivals = (pair := rival_fits(options))[1::2]
     tables = [options.data / f"formats/{name}.csv" for name in ("GWTC-2", "GWTC-3-confident")]
     spins = ["--spin-events", options.data / "gwtc3/o3_with_spins"]
     header("Command", *TIMES)
@@ -217,7 +245,7 @@ def commands(options):
         "train --model truncated --catalogs 2000 --minutes 0.5": [],
         "crosscheck --model evolving-progenitor --catalogs 6 --coverage-catalogs 100": [],
         "recover --model progenitor --catalogs 6": [],
-        "forecast --catalogs 19 --sizes 44,100": ["--truth", rivals[0], "--against", rivals[1]],
+        "forecast --catalogs 19 --sizes 44,100": pair,
         "reproduce fishbach-2021": gwtc2,
         "reproduce golomb-2024": o3 + spins,
         "demo": [],
@@ -228,7 +256,9 @@ def commands(options):
         row(f"`{title}`", *times(*cold_and_warm(*words)))
 
 
-PARTS = {part.__name__: part for part in (fits, plain, calls, mocks, scaling, commands)}
+PARTS = {
+    part.__name__: part for part in (fits, large, studies, plain, calls, mocks, scaling, commands)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

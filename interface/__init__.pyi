@@ -17,13 +17,16 @@ from .api.fit import Fit as Fit
 from .api.fit import fit as fit
 from .api.fit import load_fit as load_fit
 from .api.forecast import Forecast as Forecast
+from .api.forecast import Scan as Scan
 from .api.forecast import forecast as forecast
+from .api.forecast import load_forecast as load_forecast
 from .api.models import models as models
 from .api.neural import Training as Training
 from .api.neural import estimator as estimator
 from .api.neural import infer as infer
 from .api.neural import train as train
 from .api.recover import Recovery as Recovery
+from .api.recover import load_recovery as load_recovery
 from .api.recover import recover as recover
 from .api.reproduce import Reproduction as Reproduction
 from .api.reproduce import reproduce as reproduce

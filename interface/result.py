@@ -4,14 +4,16 @@ import importlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from bhpop.reports.tables.text import TextTable
-from bhpop.runtime.storage.formats import write_json
-from bhpop.runtime.storage.output import result_folder
+from bhpop.runtime.storage.formats import read_json, reading, write_json
+from bhpop.runtime.storage.output import SUMMARY, result_folder
 
 if TYPE_CHECKING:
     from bhpop.reports.pages.page import Page
+
+RECORDS = "catalogs.json"
 
 
 def late_report(subject: str) -> Any:
@@ -64,5 +66,12 @@ class Study(Result):
     info: dict[str, Any]
     records: list[dict[str, Any]]
 
+    @classmethod
+    def read(cls, folder: str | Path) -> Self:
+        """What `save` wrote."""
+        info, path = read_json(Path(folder) / SUMMARY, cls.kind), Path(folder) / RECORDS
+        with reading(path, "a study's catalogs"):
+            return cls(info, read_json(path, "catalogs")["catalogs"])
+
     def _write(self, folder: Path) -> None:
-        write_json(folder / "catalogs.json", "catalogs", {"catalogs": self.records})
+        write_json(folder / RECORDS, "catalogs", {"catalogs": self.records})

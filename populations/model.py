@@ -56,6 +56,8 @@ class Model:
         derived: Functions of the parameters, saved with a posterior.
         constraint: A function of the parameters that is false where the prior is zero.
         growth: A function of the parameters, positive where the mass scale grows with redshift.
+        feature: A function of the parameters and `redshift`: the mass, in M☉, that a forecast's
+            `shift` moves. Default: the 99th percentile of m1.
     """
 
     name: str
@@ -75,6 +77,7 @@ class Model:
     origin: Mapping[str, str] = field(default_factory=dict)
     follows_injections: bool = False
     max_variance: float | None = None
+    feature: Callable[..., Array] | None = None
 
     def __post_init__(self) -> None:
         given = {role: getattr(self, role) for role in ROLES}
@@ -115,7 +118,9 @@ class Model:
                 raise ModelError(f"{self.name}: the prior of {name} has an {cause}")
         extras = [f for f in (self.growth, *self.derived.values()) if f]
         formulas = [*self.constraints, *map(Formula, extras)]
-        for name in needed + [name for formula in formulas for name in formula.inputs]:
+        inputs = [name for formula in formulas for name in formula.inputs]
+        inputs += set(Formula(self.feature).inputs) - {"redshift"} if self.feature else ()
+        for name in needed + inputs:
             if name not in self.parameters and name != "limits":
                 raise ModelError(
                     f"{self.name}: the argument {name!r} is neither a parameter with a prior nor "

@@ -127,10 +127,17 @@ def run_tasks[Outcome](
 
 
 def run_catalogs(
-    job: Callable[[int], dict[str, Any]], count: int, checkpoint: Checkpoint, scheduler: Scheduler
+    job: Callable[[int], dict[str, Any]],
+    count: int,
+    checkpoint: Checkpoint,
+    scheduler: Scheduler,
+    first: int = 0,
 ) -> list[dict[str, Any]]:
-    """job(0) to job(count − 1), each saved as it ends, and skipped if the checkpoint has it."""
-    names = [f"catalog-{number}.json" for number in range(count)]
+    """job(0) to job(count − 1), each saved as it ends, and skipped if the checkpoint has it.
+
+    Jobs that share a checkpoint number their parts from another `first` each.
+    """
+    names = [f"catalog-{first + number}.json" for number in range(count)]
     missing = [number for number, name in enumerate(names) if not checkpoint.has(name)]
     if len(missing) < count:
         announce(f"Resuming: {count - len(missing):,} of {count:,} catalogs are done")

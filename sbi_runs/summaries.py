@@ -12,9 +12,8 @@ from scipy.stats import qmc
 from bhpop.catalogs.events import Catalog
 from bhpop.populations.core.binaries import (
     EFFECTIVE_SPINS,
-    effective_spin,
     log_primary_over_chirp,
-    precessing_spin,
+    with_effective_spins,
 )
 from bhpop.populations.core.numerics import midpoints
 from bhpop.populations.redshift.cosmology import choose_cosmology
@@ -120,11 +119,7 @@ class Summaries:
         ratio, spins = points.mass_ratio, points.spins
         stretch = np.log1p(choose_cosmology().redshift(np.exp(points.log_distance)))
         log_primary = points.log_chirp + log_primary_over_chirp(ratio) - stretch
-        if "a_1" in spins:
-            spins = {
-                "chi_eff": effective_spin(ratio, spins),
-                "chi_p": precessing_spin(ratio, spins),
-            }
+        spins = with_effective_spins(ratio, spins)
         own = (spins[name] for name in EFFECTIVE_SPINS if name in spins)
         return [log_primary, log_primary + np.log(ratio), stretch, *own]
 
@@ -163,13 +158,6 @@ class FormatOneSummaries(Summaries):
         centres = np.array([3.2, 0.7, 7.6, -3.0, -1.8, -1.3, 3.2, 2.8])
         spreads = np.array([0.8, 0.15, 0.8, 1.5, 1.0, 1.0, 0.6, 0.6])
         return (np.concatenate([means, log_widths, masses], axis=-1) - centres) / spreads
-
-
-def point_estimates(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each event's source-frame primary mass, in M☉, and its redshift."""
-    (mass, _), _, (stretch, _), *_ = SCALES.values()
-    log_mass, log_stretch = (c + s * features[:, i] for i, (c, s) in ((0, mass), (2, stretch)))
-    return np.exp(log_mass), np.expm1(np.exp(log_stretch))
 
 
 @cache

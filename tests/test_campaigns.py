@@ -114,7 +114,11 @@ def test_quick_evidences_agree_with_full_fits(rivals):
 
 
 def test_quick_widths_agree_with_full_fits():
-    run("forecast --model evolving-truncated --sizes 100,400 --catalogs 16 --verify 16", "widths")
+    run(
+        "forecast --model evolving-truncated --sizes 100,400 --catalogs 16 --verify 16 "
+        "--precision-only",
+        "widths",
+    )
     records = json.loads((RUNS / "widths/catalogs.json").read_text())["catalogs"]
     for rows in zip(*(record["sizes"] for record in records), strict=True):
         ratios = {
@@ -154,7 +158,7 @@ def test_evolution_alone_is_forecast(rivals):
 
 @pytest.mark.parametrize("detector", ["o4", "o5"])
 def test_the_precision_of_a_moving_bump_is_forecast(detector):
-    truth = "--model evolving-progenitor --set m_tr_dot=5"
+    truth = "--model evolving-progenitor --set m_tr_dot=5 --precision-only --method fits"
     summary = run(
         f"forecast {truth} --detector {detector} --sizes 100,300,1000 --catalogs 20", detector
     )

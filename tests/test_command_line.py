@@ -60,7 +60,7 @@ MISTAKES = {
     "forecast --model truncated --against-fix kappa=0 --catalogs 5": "at least 19 catalogs",
     "forecast --model truncated --against-set kappa=0": "needs a rival",
     "forecast --model truncated --against-model truncated": "hypotheses are the same",
-    "forecast --model truncated --sizes 100 6000": "from 2 to 5,000, not 6000",
+    "forecast --model truncated --sizes 100 6000": "fits, which reach 5,000 events",
     "forecast --model truncated --against kappa=0": "use --against-fix",
     "demo now": "see `bhpop demo --help`",
     "forecast --truth mock": "not a bhpop fit file",

@@ -115,7 +115,7 @@ def test_light_mock_events_have_the_real_tie_of_spin_to_mass_ratio(real):
 def test_a_forecast_takes_spins():
     model = bhpop.model("truncated", spin="gaussian-chi-eff", priors={"m_min": 5, "m_break": 60})
     result = bhpop.forecast(
-        model, sizes=(50, 200), catalogs=8, verify=8, detector=["o3:0.5", "o4a"]
+        model, sizes=(50, 200), catalogs=8, verify=8, method="fits", detector=["o3:0.5", "o4a"]
     )
     widths = result.info["hypotheses"][0]["width_90"]["mu_chi_eff"]
     assert not result.info["failed"]

@@ -7,7 +7,13 @@ import pytest
 
 nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
 NOTEBOOKS = sorted((Path(__file__).resolve().parents[1] / "notebooks").glob("*.ipynb"))
-SMALL = {"N_EVENTS": "20", "CATALOGS": "2", "SIZES": "[10]"}
+SMALL = {
+    "N_EVENTS": "20",
+    "CATALOGS": "2",
+    "SIZES": "[10]",
+    "SHIFTS": "[10]",
+    "DETECTORS": "['o5']",
+}
 
 
 @pytest.mark.validate

@@ -1,23 +1,19 @@
-"""Recovery studies and forecasts at small size, and the statistics that they rest on."""
+"""Recovery studies at small size, and the statistics that they rest on."""
 
-import json
 from dataclasses import replace
 
 import jax
 import numpy as np
 import pytest
-from helpers import assert_plots
 from scipy.stats import kstest, norm
 
 import bhpop
 from bhpop.catalogs.samples import Samples
-from bhpop.cli import main
 from bhpop.likelihood.evaluator import Evaluator
 from bhpop.likelihood.weighted_samples import WeightedSamples
 from bhpop.runtime.errors import FitError, MonteCarloError
 from bhpop.simulators.detector.plans import make_plan
 from bhpop.simulators.mock.future import draw_future
-from bhpop.studies.forecast.power import power, reach, summarise_forecast, threshold
 from bhpop.studies.validation import recovery
 from bhpop.studies.validation.ranks import LOG_LIKELIHOOD, rank
 from bhpop.studies.validation.verdict import CONTRAST, verdict
@@ -60,27 +56,6 @@ def test_the_verdict_names_the_route_at_fault_at_its_stated_rate(case, likelihoo
     for route, sound in (("likelihood", likelihood), ("network", network)):
         passed = np.mean([v[route]["passes"] for v in verdicts])
         assert passed > 0.98 if sound else passed < 0.05
-
-
-def test_thresholds_and_power_match_two_normals():
-    rng = np.random.default_rng(0)
-    levels = threshold(rng.normal(size=(20_000, 39)), 0.05)
-    assert norm.sf(levels).mean() == pytest.approx(0.05, abs=0.002)
-    rows = [power(rng.normal(-2, 1, 300), rng.normal(size=300), 0.05, -1) for _ in range(100)]
-    found = [row["power"] for row in rows]
-    assert np.mean(found) == pytest.approx(norm.sf(norm.isf(0.05) - 2), abs=0.02)
-    assert np.mean([row["error"] for row in rows]) == pytest.approx(np.std(found), rel=0.25)
-
-
-def test_the_size_for_a_power_is_interpolated_and_never_extrapolated():
-    sizes, years = [100, 400], [1.0, 4.0]
-    assert reach(sizes, years, [0.2, 0.8], 0.5) == {
-        "n_events": 200,
-        "years": pytest.approx(2),
-        "or_fewer": False,
-    }
-    assert reach(sizes, years, [0.2, 0.8], 0.9) is None
-    assert reach(sizes, years, [0.6, 0.8], 0.5)["or_fewer"]
 
 
 def test_events_arrive_at_the_rate_that_simulate_expects():
@@ -135,8 +110,7 @@ def test_a_small_recovery_is_calibrated_and_narrows_with_size(tmp_path):
     )
     small, large = (rows["kappa"]["median_width_90"] for rows in study.info["by_size"].values())
     assert large < 0.8 * small
-    saved = json.loads((study.save(tmp_path / "out") / "catalogs.json").read_text())
-    assert len(saved["catalogs"]) == 16
+    assert len(bhpop.load_recovery(study.save(tmp_path / "out")).records) == 16
     shown = {text.get_text().strip() for text in study.plot_widths().legends[0].get_texts()}
     assert "kappa" in shown and "rate" not in shown
 
@@ -169,7 +143,7 @@ def test_a_wrong_model_shows_as_bias():
     assert study.info["calibrated"] is None and row["bias"] < -3 * row["bias_error"]
 
 
-def test_noisy_fits_get_more_data_and_failed_ones_are_counted(monkeypatch):
+def test_noisy_fits_get_more_data_and_failed_ones_are_counted(monkeypatch, tmp_path):
     honest, sizes = recovery.fit_exactly, {}
 
     def moody(likelihood, *options, **named):
@@ -186,61 +160,5 @@ def test_noisy_fits_get_more_data_and_failed_ones_are_counted(monkeypatch):
     assert sizes[10][1] > 2.5 * sizes[10][0]
     assert (study.info["failed"], study.info["failures"][0]["n_events"]) == (1, 11)
     assert "1 of 2 catalogs failed" in repr(study)
-
-
-def test_a_forecast_from_fits_keeps_the_observed_events_once(mock, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    mock.save("mock", report=False)
-    files = "--events mock --injections mock/injections.h5 --no-report"
-    fixed = "--fix m_min=6 beta=1.3 alpha_1=-1.8 m_break=55"
-    assert main(f"fit --model truncated {fixed} {files} --out a".split()) == 0
-    options = "--sizes 30,50,130 --catalogs 9 --false-alarm 0.1 --verify 1"
-    assert main(f"forecast --truth a --against-fix kappa=1 {options} --out none".split()) == 2
-    fixed = fixed.replace("m_break=55", "kappa=0")
-    assert main(f"fit --model truncated {fixed} {files} --out b".split()) == 0
-    assert main(f"forecast --truth a --against b {options} --out out".split()) == 0
-    assert not (tmp_path / "out.unfinished").exists()
-    summary, a, b = (
-        json.loads((tmp_path / name / "summary.json").read_text()) for name in ("out", "a", "b")
-    )
-    assert summary["sizes"] == [50, 130] and not summary["failed"]
-    assert summary["observed"]["log_bayes_factor"] == pytest.approx(
-        a["log_evidence"] - b["log_evidence"], abs=0.06
-    )
-    assert summary["verified"]
-    for row in summary["verified"]:
-        assert row["quick"]["log_bayes_factor"] == pytest.approx(
-            row["full"]["log_bayes_factor"], abs=0.3
-        )
-    today = a["parameters"]["kappa"]["q95"] - a["parameters"]["kappa"]["q05"]
-    for size, width in summary["hypotheses"][0]["width_90"]["kappa"].items():
-        assert width["median"] == pytest.approx(today * (30 / int(size)) ** 0.5, rel=0.2)
-
-
-def test_a_forecast_shows_how_often_growth_is_claimed_where_there_is_none():
-    def record(side, credibility):
-        row = {"years": 1, "statistics": {"growth_credibility": credibility}, "width_90": {}}
-        return {"catalog": 0, "hypothesis": side, "sizes": [row]}
-
-    records = [record(0, 0.99)] * 4 + [record(1, c) for c in (0.01, 0.3, 0.6, 0.9)]
-    outlooks = summarise_forecast(records, ["grows", "static"], [100], 0.25)["hypotheses"]
-    assert [o["zero_growth_excluded"]["by_size"]["100"]["power"] for o in outlooks] == [1, 0.25]
-    with pytest.raises(bhpop.BhpopError, match="not the text '100,150'"):
-        bhpop.forecast(MODEL, sizes="100,150")
-
-
-@pytest.mark.validate
-def test_a_forecast_from_values_finds_strong_evolution(tmp_path):
-    model = bhpop.model("evolving-truncated", priors=FIXED | {"kappa": 2.7})
-    study = bhpop.forecast(model, values={"b_0": 0.2, "b_1": 3}, sizes=[5, 80], catalogs=6)
-    shares = study.info["hypotheses"][0]["zero_growth_excluded"]["by_size"]
-    assert shares["5"]["power"] < shares["80"]["power"] == 1
-    assert (study.save(tmp_path / "out") / "power.png").exists()
-    assert_plots(study)
-    records = json.loads((tmp_path / "out/catalogs.json").read_text())["catalogs"]
-    credible = [r["sizes"][1]["statistics"]["growth_credibility"] for r in records]
-    assert 0.99 < max(credible) < 1 and len(set(credible)) == 6 and "uncertain by" in repr(study)
-    study.info["hypotheses"][0]["width_90"].clear()
-    assert not (study.save(tmp_path / "no-widths") / "precision.png").exists()
-    with pytest.raises(FitError, match="to give widths"):
-        study.plot_precision()
+    again = bhpop.load_recovery(study.save(tmp_path / "out", report=False))
+    assert repr(again) == repr(study) and again.records == study.records

@@ -119,3 +119,8 @@ def recover(
         | {name: identity[name] for name in ("truth", "detector", "sizes", "seed")},
     }
     return Recovery(info, records)
+
+
+def load_recovery(folder: str | Path) -> Recovery:
+    """Open a saved recovery study."""
+    return Recovery.read(folder)

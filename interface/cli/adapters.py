@@ -130,6 +130,7 @@ def forecast(
     against: Path | None = None,
     against_model: str | None = None,
     against_fix: Values | None = None,
+    scan: Mapping[str, str] | None = None,
     model: bhpop.Model | None = None,
     **options: Any,
 ) -> Result:
@@ -141,6 +142,7 @@ def forecast(
         against: A rival fit of the same data.
         against_model: A rival model, or the file of a rival fit's own.
         against_fix: Fix this in the rival: --against-model, or else a copy of the truth.
+        scan: Values to go through, such as shift=2,5,10 detector=o4b,et; any parameter's too.
     """
     if not (first := bhpop.load_fit(truth, model) if truth else model):
         raise InputError("give --truth FIT_DIR, or --model with its values in --set")
@@ -156,7 +158,13 @@ def forecast(
         rival = bhpop.load_fit(against, against_model)
     elif against_model:
         rival = bhpop.model(against_model, priors=against_fix)
-    return bhpop.forecast(first, rival, **options)
+    lists: dict[str, list[Any]] = {
+        name: [part.strip().replace("−", "-") for part in text.strip(",").split(",")]
+        for name, text in (scan or {}).items()
+    }
+    if "detector" in lists:
+        lists["detector"] = [text.split() for text in lists["detector"]]
+    return bhpop.forecast(first, rival, scan=lists, **options)
 
 
 def check(fit: Path, *, model: str | None = None, **options: Any) -> Result:

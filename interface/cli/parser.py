@@ -18,7 +18,7 @@ COMMANDS = {
     "infer": ("fit", "--model evolving-progenitor --events o3 --out runs/o3"),
     "crosscheck": ("crosscheck", "--model evolving-progenitor --catalogs 30 --out runs/routes"),
     "recover": ("recovery", "--model truncated --catalogs 50 --n-events 50,200 --out runs/ranks"),
-    "forecast": ("forecast", "--truth runs/a --against runs/b --sizes 100,400 --out runs/power"),
+    "forecast": ("forecast", "--model evolving-progenitor --shift 5 --detector o5 --out runs/when"),
     "check": ("check", "runs/o3 --leave-out GW190521 --thin 0.5 0.9 --out runs/check"),
     "reproduce": ("reproduction", "fishbach-2021 --out runs/fishbach"),
     "download": ("catalog", "gwtc3 --out gwtc3"),

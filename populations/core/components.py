@@ -247,7 +247,9 @@ def merged_parameters(parts: Iterable[Component]) -> dict[str, Parameter]:
 
 
 @dataclass(frozen=True)
-class _Wrapper(Component):
+class Wrapper(Component):
+    """A component that changes one other."""
+
     inner: Component
 
     @property
@@ -259,7 +261,7 @@ class _Wrapper(Component):
 
 
 @dataclass(frozen=True)
-class _Renamed(_Wrapper):
+class _Renamed(Wrapper):
     """`outer` has the new name of each of the inner component's inputs."""
 
     outer: tuple[str, ...]
@@ -283,7 +285,7 @@ class _Renamed(_Wrapper):
 
 
 @dataclass(frozen=True)
-class _SpinIntegral(_Wrapper):
+class _SpinIntegral(Wrapper):
     """By Gauss's rule over one spin, and on even points over more."""
 
     @property

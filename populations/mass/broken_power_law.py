@@ -75,9 +75,11 @@ def binned_pairing(
     return log_power_law(log_mass_2, beta, jnp.log(m_min), log_mass_1)
 
 
-def moving_break(z: Array, m_min: Array, m_max: Array, b_0: Array, b_1: Array) -> Array:
+def moving_break(redshift: Array, m_min: Array, m_max: Array, b_0: Array, b_1: Array) -> Array:
     """F Table 1."""
-    return m_min + (m_max - m_min) * b_0 / (b_0 + (1 - b_0) * namespace(z, b_1).exp(-b_1 * z))
+    return m_min + (m_max - m_min) * b_0 / (
+        b_0 + (1 - b_0) * namespace(redshift, b_1).exp(-b_1 * redshift)
+    )
 
 
 def evolving_broken_power_law(
@@ -216,6 +218,7 @@ MODELS = [
         truncated,
         _SHARED | {"m_break": _cutoff(55.0)},
         "a power law with a sharp cut-off",
+        feature=lambda m_break: m_break,
     ),
     _model(
         "binned-truncated",
@@ -230,6 +233,9 @@ MODELS = [
         evolving_truncated,
         _SHARED | _MOVING_BREAK,
         "truncated, with the cut-off moving with redshift",
+        feature=lambda redshift, limits, m_min, b_0, b_1: moving_break(
+            redshift, m_min, _cutoff_end(limits), b_0, b_1
+        ),
         growth=lambda b_1: b_1,
     ),
     _model(
@@ -240,12 +246,14 @@ MODELS = [
         | _BREAK
         | {"alpha_2": uniform(-12, 2, -6.5, r"\alpha_2", "slope above the break")},
         "two power laws that meet at a break",
+        feature=lambda m_break: m_break,
     ),
     _model(
         "evolving-broken-power-law",
         evolving_broken_power_law,
         _SHARED | _END | _UPPER_SLOPE | _MOVING_BREAK,
         "broken-power-law, with the break moving with redshift",
+        feature=moving_break,
         growth=lambda b_1: b_1,
     ),
     _model(
@@ -277,5 +285,6 @@ MODELS = [
         },
         "truncated, with the cut-off and the slope linear in redshift",
         growth=lambda m_break_slope: m_break_slope,
+        feature=lambda redshift, m_break, m_break_slope: m_break + m_break_slope * redshift,
     ),
 ]

@@ -72,6 +72,7 @@ POWER_LAW_PEAK = Model(
         **lvk_power_law_rate.parameters,
     },
     normalised=True,
+    feature=lambda mpp: mpp,
     description="the LVK's GWTC-3 model: a tapered power law and a Gaussian peak",
 )
 MODELS = [POWER_LAW_PEAK]

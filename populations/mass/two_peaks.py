@@ -96,6 +96,7 @@ MODELS = [
         mass_range=(2, 300),
         follows_injections=True,
         max_variance=1.0,
+        feature=lambda mpp_2: mpp_2,
         constraint=shares_and_edges_are_in_order,
         description="the LVK's GWTC-4.0 model: a broken power law and two peaks, tapered",
     )

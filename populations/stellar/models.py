@@ -34,6 +34,11 @@ def pair_instability_remnant(progenitor_mass: Array, m_tr: Array, dm_max: Array)
     return jnp.maximum(progenitor_mass - excess**2 / (4 * dm_max), 0)
 
 
+def pile_up(m_tr: Array, dm_max: Array) -> Array:
+    """The largest remnant, in M☉."""
+    return m_tr + dm_max
+
+
 def transition_mass(redshift: Array, m_tr: Array, m_tr_dot: Array) -> Array:
     """G eq. 10."""
     return m_tr + m_tr_dot * redshift / (1 + redshift)
@@ -45,6 +50,11 @@ def evolving_pair_instability_remnant(
     """G eqs. 10 and 11."""
     transition = transition_mass(redshift, m_tr, m_tr_dot)
     return pair_instability_remnant(progenitor_mass, transition, dm_max)
+
+
+def moving_pile_up(redshift: Array, m_tr: Array, dm_max: Array, m_tr_dot: Array) -> Array:
+    """The largest remnant at that redshift, in M☉."""
+    return pile_up(transition_mass(redshift, m_tr, m_tr_dot), dm_max)
 
 
 def transition_mass_stays_positive(m_tr: Array, m_tr_dot: Array, limits: Limits) -> Array:
@@ -98,7 +108,7 @@ PARAMETERS = {
 }
 BUILT_IN_MAPS = (pair_instability_remnant, evolving_pair_instability_remnant)
 DERIVED: dict[str, Callable[..., Array]] = {
-    "m_bh_max": lambda m_tr, dm_max: m_tr + dm_max,
+    "m_bh_max": pile_up,
     "kappa": lambda lambda_z, dkappa: lambda_z + dkappa,
 }
 
@@ -195,13 +205,16 @@ def _refuse_shared_names(
 
 MODELS = [
     progenitor_model(
-        "progenitor", description="progenitors mapped to remnants with a pair-instability pile-up"
+        "progenitor",
+        feature=pile_up,
+        description="progenitors mapped to remnants with a pair-instability pile-up",
     ),
     progenitor_model(
         "evolving-progenitor",
         remnant=evolving_pair_instability_remnant,
         constraint=transition_mass_stays_positive,
         growth=lambda m_tr_dot: m_tr_dot,
+        feature=moving_pile_up,
         description="progenitor, with the pile-up moving with redshift",
     ),
 ]

@@ -1,4 +1,4 @@
-"""The figures and pages of training, recovery, cross-checks and forecasts."""
+"""The figures and pages of training, recovery and cross-checks."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,21 +10,14 @@ from bhpop.populations.model import RATE_NAMES
 from bhpop.reports.pages.fit import model_table
 from bhpop.reports.pages.page import Page, Plot
 from bhpop.reports.plots.charts import rank_figure, size_figure
-from bhpop.reports.plots.curves import percentile_gap_figure
 from bhpop.reports.plots.style import COLOURS, legend, panel, styled
 from bhpop.reports.tables import study as tables
-from bhpop.runtime.errors import FitError
 from bhpop.studies.validation.ranks import by_name
 
 type Summary = Mapping[str, Any]
 type Records = Sequence[Summary]
 RANKS = "The share of catalogs whose truth ranks below each level."
 WIDTHS = "How each parameter's 90% interval narrows with size, in its own unit."
-POWER = "The share of catalogs that pass each test. Dotted lines mark 50% and 90%."
-GAPS = (
-    "How much heavier the farther half of the detections is, at each percentile, without Poisson "
-    "noise: medians and 90% bands. Where the bands part, the percentile tells the hypotheses apart."
-)
 WIDTH = "Median width of the 90% interval"
 
 
@@ -119,56 +112,3 @@ def crosscheck_page(summary: Summary, records: Records) -> Page:
     return Page(
         title, tables.crosscheck_answer(summary), plots, shown | tables.failure_tables(summary)
     )
-
-
-def power_figure(summary: Summary) -> Figure:
-    """Each test's power against catalog size."""
-    panels = {
-        f"If {outlook['label']} is true": {
-            label: tuple(
-                [row[key] for row in test["by_size"].values()] for key in ("power", "error")
-            )
-            for label, test in tables.curves(outlook).items()
-        }
-        for outlook in summary["hypotheses"]
-    }
-    figure = size_figure(summary["sizes"], panels, "Power", (0.5, 0.9))
-    for axes in figure.axes:
-        axes.set_ylim(-0.02, 1.03)
-    return figure
-
-
-def precision_figure(summary: Summary) -> Figure:
-    """Each parameter's 90% width against catalog size."""
-    outlook = summary["hypotheses"][0]
-    if not outlook["width_90"]:
-        raise FitError(f"every catalog of {outlook['label']} that was to give widths failed")
-    series = {
-        n: ([q["median"] for q in widths.values()], None)
-        for n, widths in outlook["width_90"].items()
-    }
-    return size_figure(
-        summary["sizes"], {f"If {outlook['label']} is true": series}, WIDTH, log=True
-    )
-
-
-def forecast_page(summary: Summary) -> Page:
-    """The report of `forecast`."""
-    plots, shown = [], {}
-    if tables.curves(summary["hypotheses"][0]):
-        plots.append(Plot("power", power_figure(summary), POWER))
-        shown["Power"] = tables.power_table(summary)
-    if len(summary["hypotheses"]) == 2:
-        shown["Thresholds"] = tables.threshold_table(summary)
-    if summary["percentile_estimate"]:
-        figure = percentile_gap_figure(summary["percentile_gaps"])
-        plots.append(Plot("percentile_gap", figure, GAPS))
-    if summary["hypotheses"][0]["width_90"]:
-        plots.append(Plot("precision", precision_figure(summary), WIDTHS))
-    shown |= {
-        "Precision": tables.precision_table(summary),
-        "Truths": tables.truth_table(summary),
-        **tables.failure_tables(summary),
-    }
-    shown |= {f"Model: {label}": model_table(model) for label, model in summary["models"].items()}
-    return Page("Forecast", tables.forecast_answer(summary), plots, shown)

@@ -46,7 +46,7 @@ def size_figure(
             axes.axhline(level, color="0.6", linestyle=":", linewidth=1, zorder=0)
         if log:
             values = np.concatenate([values for values, _ in series.values()])
-            logarithmic(axes, "y", values.min() / 1.5, values.max() * 1.5)
+            logarithmic(axes, "y", np.nanmin(values) / 1.5, np.nanmax(values) * 1.5)
         axes.set(title=title, ylabel=y_label)
     legend(figure, list(handles.values()), list(handles), loc="outside right center")
     return figure

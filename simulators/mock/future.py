@@ -33,12 +33,16 @@ def _net(count: int, dimensions: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class RunDetections:
-    """One run's noisy data, with the random `shifts` of each event's quasi-random samples."""
+    """One run's noisy data, with the random `shifts` of each event's quasi-random samples.
+
+    `yearly` is the expected number of detections in a year.
+    """
 
     detector: Detector
     data: Observations
     shifts: np.ndarray
     spins: tuple[str, ...]
+    yearly: float
 
     def samples(self, events: np.ndarray, count: int) -> Samples:
         """Posterior samples of those events, as (events, count)."""
@@ -107,7 +111,9 @@ def draw_future(
         room = count - sum(map(len, arrivals))
         kept = min(room, count if place == len(plan) - 1 else int(np.sum(times < years)))
         shifts = _shifts((score_count(spins := model.population.spin_columns), kept), rng)
-        runs.append(RunDetections(detector, batch.data.rows(np.s_[0, :kept]), shifts, spins))
+        runs.append(
+            RunDetections(detector, batch.data.rows(np.s_[0, :kept]), shifts, spins, float(yearly))
+        )
         arrivals.append(start + times[:kept])
         start += years
     owners = np.repeat(np.arange(len(runs)), list(map(len, arrivals)))

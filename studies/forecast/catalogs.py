@@ -10,14 +10,13 @@ from bhpop.likelihood.engine import PosteriorDraws, sample_posterior
 from bhpop.likelihood.proposals.warped import Blend, Distribution, Proposal
 from bhpop.runtime.errors import FitError, ModelError
 from bhpop.runtime.runner import task_generator
-from bhpop.sbi_runs.summaries import Summaries, point_estimates
 from bhpop.simulators.detector.plans import Run
-from bhpop.simulators.mock.catalog import draw_catalog
 from bhpop.simulators.mock.future import Future, draw_future
+from bhpop.simulators.mock.injections import InjectionCampaign
 from bhpop.studies.forecast.hypotheses import Hypothesis
-from bhpop.studies.forecast.targets import PILOT_DRAWS, Data, Targets
+from bhpop.studies.forecast.information import credibility
+from bhpop.studies.forecast.targets import Observed, Targets
 from bhpop.studies.posterior.curves import PosteriorCurves
-from bhpop.studies.posterior.redshift_bins import catalog_statistics
 from bhpop.studies.validation.mock_fits import one_of
 
 # Effective draws: for a first look, a close contest, a posterior's widths, and a full fit.
@@ -33,7 +32,7 @@ CONTEST_VARIANCE, USUAL_VARIANCE, EVENT_VARIANCE = 0.04, 0.5, 0.004
 # An event with this variance is cut deeply by an edge, and would narrow the posterior.
 EDGE_VARIANCE = 0.1
 ATTEMPTS = 4
-INJECTIONS_PER_EVENT, MIN_INJECTIONS, PILOT_EVENTS = 2500, 200_000, 10
+INJECTIONS_PER_EVENT, MIN_INJECTIONS = 2500, 200_000
 type Fits = list[PosteriorDraws]
 
 
@@ -42,14 +41,30 @@ def _log_bayes_factor(fits: Fits) -> float:
     return first - second
 
 
-def _statistics(fits: Fits, features: np.ndarray) -> dict[str, float]:
+def statistics_of(fits: Fits) -> dict[str, float]:
+    """What one catalog's fits say: the ln Bayes factor, and the first credibility of growth."""
     statistics = {"log_bayes_factor": _log_bayes_factor(fits)} if len(fits) == 2 else {}
     growths = (PosteriorCurves(fit.model, fit.posterior).growth() for fit in fits)
     if (growth := next((g for g in growths if g is not None), None)) is not None:
-        # The small second term orders the catalogs in which every draw has the same sign.
-        order = 0.5 + np.arctan(growth.mean() / growth.std()) / np.pi
-        statistics["growth_credibility"] = float((1 - 1e-6) * np.mean(growth > 0) + 1e-6 * order)
-    return statistics | catalog_statistics(*point_estimates(features))
+        score = growth.mean() / growth.std()
+        statistics["growth_credibility"] = float(credibility(np.mean(growth > 0), score))
+    return statistics
+
+
+def verified_rows(records: Sequence[dict[str, Any]], sizes: Sequence[int]) -> list[dict[str, Any]]:
+    """The statistics of quick fits beside those of full ones."""
+    return [
+        {
+            "catalog": record["catalog"],
+            "n_events": size,
+            "quick": row["statistics"],
+            "full": row["full_statistics"],
+        }
+        for record in records
+        if "sizes" in record
+        for size, row in zip(sizes, record["sizes"], strict=True)
+        if "full_statistics" in row
+    ]
 
 
 def _widths(fit: PosteriorDraws) -> dict[str, float]:
@@ -80,32 +95,22 @@ class ForecastJob:
     def __init__(
         self,
         hypotheses: Sequence[Hypothesis],
-        data: Data | None,
+        observed: Sequence[Observed | None],
         plan: Sequence[Run],
-        sizes: Sequence[int],
+        campaigns: Sequence[InjectionCampaign],
+        n_new: Sequence[int],
         verified: int,
         seed: int,
     ) -> None:
         self.hypotheses, self.plan, self.verified, self.seed = hypotheses, plan, verified, seed
-        self.n_observed = len(data[0]) if data else 0
-        self.sizes = [size for size in sizes if size > self.n_observed]
-        self.n_new = [size - self.n_observed for size in self.sizes]
-        rng, first = task_generator(seed), hypotheses[0]
-        typical = {name: np.mean(c, axis=0) for name, c in first.some_values(PILOT_DRAWS).items()}
-        self.pilots = [draw_catalog(first.model, typical, [run], rng, PILOT_EVENTS) for run in plan]
-        injections = self._injections(rng)
-        self.targets = [Targets(h, data, injections, self.n_new, rng) for h in hypotheses]
-        self.today = [targets.today for targets in self.targets if targets.today]
-        self.summaries = Summaries(plan[0].detector, first.model.population.spin_columns)
-        self.features = [self.summaries.of_events(data[0])] if data else []
+        self.campaigns, self.n_new, rng = campaigns, n_new, task_generator(seed, 7)
+        injections, pairs = self._injections(rng), zip(hypotheses, observed, strict=True)
+        self.targets = [Targets(*pair, injections, n_new, rng) for pair in pairs]
+        self.today = [own.today for own in observed if own]
 
     def _injections(self, rng: np.random.Generator) -> list[Injections]:
         count = max(INJECTIONS_PER_EVENT * self.n_new[-1], MIN_INJECTIONS)
-        return [pilot.campaign.draw(count, rng) for pilot in self.pilots]
-
-    def observed_statistics(self) -> dict[str, float] | None:
-        """Those of the events observed so far, if any."""
-        return _statistics(self.today, self.features[0]) if self.today else None
+        return [campaign.draw(count, rng) for campaign in self.campaigns]
 
     def __call__(self, number: int) -> dict[str, Any]:
         repeat, side = divmod(number, len(self.hypotheses))
@@ -126,18 +131,16 @@ class ForecastJob:
         self, future: Future, side: int, measure: bool, verify: bool, rng: np.random.Generator
     ) -> list[dict[str, Any]]:
         """Each size's fits start from those of the sizes before."""
-        new = (self.summaries.of_data(run.data, run.detector) for run in future.runs)
-        features = np.vstack([*self.features, *new])
         history = [self.today][: len(self.today)]
         rows = []
         wanted = np.full(len(self.targets), ROUGH_DRAWS)
         wanted[side] = WIDTH_DRAWS if measure else ROUGH_DRAWS
-        for size, count in zip(self.sizes, self.n_new, strict=True):
+        for count in self.n_new:
             fits, counts = self._fits(future, count, history, wanted, rng)
             history.append(fits)
             row = {
                 "years": future.years[count - 1],
-                "statistics": _statistics(fits, features[:size]),
+                "statistics": statistics_of(fits),
             }
             if measure:
                 row["width_90"] = _widths(fits[side])
@@ -150,7 +153,7 @@ class ForecastJob:
                     )
                     for targets, start in zip(self.targets, self._starts([fits]), strict=True)
                 ]
-                row["full_statistics"] = _statistics(full, features[:size])
+                row["full_statistics"] = statistics_of(full)
                 row["full_width_90"] = _widths(full[side])
             rows.append(row)
         return rows

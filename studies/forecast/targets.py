@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,11 +12,12 @@ from bhpop.catalogs.samples import Samples
 from bhpop.likelihood.compression.picks import compressed, importance_at
 from bhpop.likelihood.compression.surrogate import CatalogTarget
 from bhpop.likelihood.engine import sample_posterior
-from bhpop.likelihood.evaluator import Evaluator
+from bhpop.likelihood.evaluator import Evaluation, Evaluator, variance_wall
 from bhpop.likelihood.exact import Likelihood
+from bhpop.likelihood.proposals.adaptation import WALL_WIDTH
 from bhpop.likelihood.target import ProductTarget, Target
 from bhpop.likelihood.weighted_samples import WeightedSamples
-from bhpop.populations.core.formula import select_draws
+from bhpop.populations.core.formula import Draws, select_draws
 from bhpop.populations.validation import check_model
 from bhpop.studies.cures import cured
 from bhpop.studies.forecast.hypotheses import Hypothesis
@@ -29,29 +31,71 @@ INJECTIONS = (96, 768)
 FEWEST_EVENTS = 80
 
 
-class Targets:
-    """The observed events and each run's selection term, compressed once for a whole study.
+class Observed:
+    """The events observed so far under one hypothesis, compressed once for a whole study.
 
     Attributes:
-        today: The posterior of the observed events, if there are any.
+        today: Their posterior.
+    """
+
+    def __init__(self, hypothesis: Hypothesis, data: Data, rng: np.random.Generator) -> None:
+        self.model, self.max_variance = (
+            hypothesis.fitted or hypothesis.model,
+            hypothesis.max_variance,
+        )
+        target = CatalogTarget(cured(Likelihood(self.model, *data), **hypothesis.cures).full)
+        self.today = sample_posterior(
+            target, OBSERVED_DRAWS, rng, max_variance=self.max_variance, noise_allowed=True
+        )
+        self._whole = full = target.full
+        # A later posterior may lie in any corner of today's, so all events keep support there.
+        largest = np.zeros_like(full.samples.log_weight)
+        for weights in full.normalised_weights(
+            select_draws(self.today.values, slice(CORNER_DRAWS))
+        ):
+            np.maximum(largest, weights.max(axis=0), out=largest)
+        reach = np.ceil(np.add.reduceat(largest, full.samples.starts) / 3)
+        reach[-1] = max(len(target.places), 64)
+        few, many = (
+            compressed(full.samples, largest, n * reach, rng) for n in (PICKS, OBSERVED_PICKS)
+        )
+        self._surrogate = Evaluator(self.model, full.population.coarse(), few, width=PICKS)
+        self._full = replace(full, samples=many)
+
+    def target(self, whole: bool) -> Target:
+        """Their likelihood: on all samples and injections if `whole`."""
+        full = partial(self._within_cut, self._whole if whole else self._full, False)
+        surrogate = partial(self._within_cut, self._surrogate, True)
+        return Target(self.model, full, surrogate, self._whole.samples.places[:-1])
+
+    def _within_cut(self, evaluator: Evaluator, smooth: bool, draws: Draws) -> Evaluation:
+        """A fit's cut has dealt with these events' Monte Carlo error, so it counts no further."""
+        found, limit = evaluator(draws), self.max_variance
+        if limit == np.inf:
+            return found
+        wall = variance_wall(found.variance, limit, WALL_WIDTH)
+        value = found.log_likelihood - wall if smooth else found.cut(limit)
+        return found._replace(log_likelihood=value, variance=0 * found.variance)
+
+
+class Targets:
+    """The `observed` events, and each run's selection term compressed once for a whole study.
+
+    Attributes:
         near: Draws around which later posteriors are expected.
     """
 
     def __init__(
         self,
         hypothesis: Hypothesis,
-        data: Data | None,
+        observed: Observed | None,
         runs: Sequence[Injections],
         new_events: Sequence[int],
         rng: np.random.Generator,
     ) -> None:
         self.model = model = hypothesis.model
-        self.near, self.today = hypothesis.some_values(PILOT_DRAWS), None
-        if data:
-            target = CatalogTarget(cured(Likelihood(model, *data), **hypothesis.cures).full)
-            self.today = sample_posterior(target, OBSERVED_DRAWS, rng)
-            self._whole, self._observed = target.full, self._compress(target, rng)
-        else:
+        self.near, self.observed = hypothesis.some_values(PILOT_DRAWS), observed
+        if not observed:
             # With no data yet, the posterior of a small catalog spans much of the prior.
             broad = model.draw_prior(PILOT_DRAWS // 4, rng)
             self.near = {n: np.concatenate([self.near[n][: len(c)], c]) for n, c in broad.items()}
@@ -70,22 +114,6 @@ class Targets:
         return replace(
             WeightedSamples.of_injections(self.model, injections, "single"), stratified=True
         )
-
-    def _compress(self, target: CatalogTarget, rng: np.random.Generator) -> Target:
-        """A later posterior may lie in any corner of today's, so all events keep support there."""
-        assert self.today is not None
-        full, largest = target.full, np.zeros_like(target.full.samples.log_weight)
-        for weights in full.normalised_weights(
-            select_draws(self.today.values, slice(CORNER_DRAWS))
-        ):
-            np.maximum(largest, weights.max(axis=0), out=largest)
-        reach = np.ceil(np.add.reduceat(largest, full.samples.starts) / 3)
-        reach[-1] = max(len(target.places), 64)
-        few, many = (
-            compressed(full.samples, largest, n * reach, rng) for n in (PICKS, OBSERVED_PICKS)
-        )
-        surrogate = Evaluator(self.model, full.population.coarse(), few, width=PICKS)
-        return Target(self.model, replace(full, samples=many), surrogate, target.places)
 
     def of(
         self,
@@ -114,6 +142,6 @@ class Targets:
             )
             full = Evaluator(self.model, self.model.population, WeightedSamples.joined(sums))
             parts.append(CatalogTarget(full, PICKS))
-        if self.today:
-            parts.append(CatalogTarget(self._whole) if injections else self._observed)
+        if self.observed:
+            parts.append(self.observed.target(bool(injections)))
         return ProductTarget(parts)

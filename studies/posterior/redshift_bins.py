@@ -22,14 +22,6 @@ def split_masses(mass: np.ndarray, redshift: np.ndarray) -> tuple[np.ndarray, np
     return np.sort(low), np.sort(high)
 
 
-def catalog_statistics(mass: np.ndarray, redshift: np.ndarray) -> dict[str, float]:
-    """N events resolve the quantile 1 − 2/N in each bin (F §5)."""
-    low, high = split_masses(mass, redshift)
-    share = max(1 - 2 / len(mass), 0.5)
-    gap = np.quantile(high, share) - np.quantile(low, share) if len(high) else 0.0
-    return {"percentile_gap": float(gap), "heavy_low_redshift": float(np.sum(low > HEAVY))}
-
-
 def detection_expectations(
     model: Model, draws: Draws, injections: Injections
 ) -> tuple[Band, np.ndarray]:

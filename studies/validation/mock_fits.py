@@ -25,12 +25,12 @@ MAX_SIZES = 20
 type MockStudy = Callable[[MockCatalog, np.ndarray, np.random.Generator], dict[str, Any]]
 
 
-def checked_sizes(sizes: int | Sequence[int], catalogs: int) -> list[int]:
+def checked_sizes(sizes: int | Sequence[int], catalogs: int, most: int = MAX_EVENTS) -> list[int]:
     """Distinct catalog sizes, in order."""
     listed = sorted(set(np.ravel(sizes).tolist()))
     require_count("the number of catalog sizes", len(listed), 1, MAX_SIZES)
     for size in listed:
-        require_count("the number of events", size, 1, MAX_EVENTS)
+        require_count("the number of events", size, 1, most)
     require_count("the number of catalogs", catalogs, 1, MAX_CATALOGS)
     return [int(size) for size in listed]
 
