@@ -93,6 +93,7 @@ def corner_figure(
             if size > 3
             else label
         )
+        text["fontsize"] = 7 if "\n" in label else 9
         away = -0.62 * size / side
         axes.text(i + FILL / 2, away, label, text)
         if i:
