@@ -1,20 +1,24 @@
 """A target whose surrogate is a compressed copy of its own samples."""
 
 from dataclasses import replace
+from math import ceil
 
 import numpy as np
 
 from bhpop.likelihood.compression.bins import on_grid
 from bhpop.likelihood.compression.picks import compressed, importance_at
 from bhpop.likelihood.evaluator import Evaluator
+from bhpop.likelihood.sums import EMPTY
 from bhpop.likelihood.target import Target
-from bhpop.populations.core.formula import Draws, select_draws
+from bhpop.populations.core.formula import Draws, draw_count, select_draws
 from bhpop.populations.core.population import CHUNK_DRAWS
 from bhpop.runtime.errors import FitError, MonteCarloError
 
 PER_EVENT = 64
 # An event is rough if, in over this share of the draws, its term rests on under four picks.
 ROUGH_SHARE, ROUGH_VARIANCE = 0.015, 0.25
+# The injections are rough if their picks scatter ln L by more than this. A share of draws tells.
+ROUGH_SCATTER, SCATTER_SHARE = 0.35, 0.1
 
 
 def rough_events(
@@ -61,11 +65,24 @@ class CatalogTarget(Target):
         """Where a mass edge leaves an event few picks, the surrogate soon ends, and cuts a tail."""
         spare = self.quotas < self.full.samples.sizes
         rough, rows = rough_events(self.surrogate, draws, ROUGH_VARIANCE, spare)
+        if spare[-1] and len(worst := self._rough_selection(draws)):
+            rough, rows = np.append(rough, -1), np.union1d(rows, worst)
         if len(rough):
             self.quotas[rough] *= 4
             edges = importance_at(self.full, select_draws(draws, rows))
             self._compress(np.hypot(self.importance, edges), rng)
         return len(rough) > 0
+
+    def _rough_selection(self, draws: Draws) -> np.ndarray:
+        """The rows of `draws` at which the injections' picks err most, if they err much.
+
+        All events share that error, so a narrow population that slips between the picks is a spike.
+        """
+        some = select_draws(draws, np.s_[: ceil(SCATTER_SHARE * draw_count(draws))])
+        exact, picked = (e(some).log_detections.clip(EMPTY) for e in (self.full, self.surrogate))
+        errors = len(self.places) * np.abs(picked - exact - np.median(picked - exact))
+        rough = np.mean(errors**2) > ROUGH_SCATTER**2
+        return np.argsort(-errors)[: CHUNK_DRAWS // 2 * rough]
 
     def resolve(self, draws: Draws) -> None:
         self.full = self.full.resolved(draws)
