@@ -13,6 +13,7 @@ from scipy import special, stats
 import bhpop
 from bhpop.catalogs.events import Catalog
 from bhpop.likelihood import samplers
+from bhpop.likelihood.compression.surrogate import CatalogTarget
 from bhpop.likelihood.engine import sample_posterior
 from bhpop.likelihood.proposals import adaptation
 from bhpop.likelihood.target import Target
@@ -254,3 +255,23 @@ def test_the_small_second_mode_of_the_binned_model_matches_nautilus(real):
     print("95% quantile of m_break_low:", ours, "and by nautilus:", theirs[1])
     assert ours == pytest.approx(theirs[1], abs=0.03 * np.ptp(theirs))
     assert fit.info["log_evidence"] == pytest.approx(sampler.log_z, abs=0.03)
+
+
+@pytest.mark.parametrize("picks", [8, 4096])
+def test_the_surrogate_takes_more_injections_only_where_they_steer_it_badly(picks, mock):
+    model, rng = bhpop.model("truncated", priors=SMOOTH), np.random.default_rng(0)
+    target = CatalogTarget(bhpop.Likelihood(model, mock.events, mock.injections).full)
+    draws = model.complete({"alpha_1": rng.normal(-2, 1, 400), "kappa": rng.normal(2, 3, 400)})
+    target.quotas[-1] = picks
+
+    def scatter():
+        return 30 * np.std(
+            target.surrogate(draws).log_detections - target.full(draws).log_detections
+        )
+
+    target.focus(draws, rng)
+    before = scatter()
+    while target.refine(draws, rng):
+        pass
+    assert (target.quotas[-1] > picks) == (before > 1) == (picks == 8)
+    assert scatter() < 1

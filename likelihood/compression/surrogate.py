@@ -18,7 +18,7 @@ PER_EVENT = 64
 # An event is rough if, in over this share of the draws, its term rests on under four picks.
 ROUGH_SHARE, ROUGH_VARIANCE = 0.015, 0.25
 # The injections are rough if their picks scatter ln L by more than this. A share of draws tells.
-ROUGH_SCATTER, SCATTER_SHARE = 0.35, 0.1
+ROUGH_SCATTER, SCATTER_SHARE = 0.7, 0.1
 
 
 def rough_events(
