@@ -23,7 +23,7 @@ from bhpop.runtime.storage.formats import read_json, reading, write_json
 from bhpop.sbi_runs.network import Architecture, Network
 from bhpop.sbi_runs.out_of_distribution import OutOfDistributionCheck
 from bhpop.sbi_runs.summaries import FormatOneSummaries, Summaries
-from bhpop.simulators.detector.plans import Run, plan_origin
+from bhpop.simulators.detector.plans import Run, plan_label, plan_origin
 from bhpop.simulators.detector.sensitivity import FILE_NAME, Detector
 
 SETTINGS, WEIGHTS = "estimator.json", "weights.npz"
@@ -93,7 +93,7 @@ class Estimator:
     @property
     def runs(self) -> str:
         """The plan, as text."""
-        return _describe(self.plan)
+        return plan_label(self.plan)
 
     @property
     def event_range(self) -> tuple[int, int]:
@@ -158,7 +158,7 @@ class Estimator:
         if plan and not self._same_runs([(d.digest(), t) for d, t in plan], Detector.digest):
             raise InputError(
                 f"{place}: was trained for the detector {self.runs}, not for this "
-                f"{_describe(plan)}; make one with `bhpop train`"
+                f"{plan_label(plan)}; make one with `bhpop train`"
             )
         if model is not None:
             model = model.with_default_redshift(self.model.limits.max_redshift)
@@ -209,10 +209,6 @@ class Estimator:
 
 def _file_names(runs: int) -> list[str]:
     return [*(f"detector-{run}.json" for run in range(1, runs)), FILE_NAME]
-
-
-def _describe(plan: Sequence[Run]) -> str:
-    return " ".join(d.name + f":{years:.3g}" * (len(plan) > 1) for d, years in plan)
 
 
 def _shares(runs: Sequence[tuple[str, Any]]) -> dict[str, float]:

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +19,8 @@ from bhpop.runtime.runner import task_generator
 from bhpop.simulators.detector.plans import make_plan
 from bhpop.simulators.mock.catalog import draw_catalog
 from bhpop.studies.forecast import information
+from bhpop.studies.forecast import study as studies
+from bhpop.studies.forecast.catalogs import stepping_stones
 from bhpop.studies.forecast.effects import Evolution
 from bhpop.studies.forecast.information import Knowledge, NormalCatalogs
 from bhpop.studies.forecast.pools import EventPool, cross_covariance
@@ -219,6 +222,38 @@ def test_a_scan_resumes_and_opens_again(tmp_path, monkeypatch):
     assert again.plot().axes[0].has_data()
     monkeypatch.setattr(information.PoolJob, "__call__", None)
     assert repr(bhpop.forecast(model, **options)) == repr(scan)
+
+
+@pytest.mark.parametrize("observed", [0, 44, 153])
+def test_no_quick_fit_starts_from_a_catalog_under_a_quarter_of_its_size(observed):
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        asked = np.unique(np.exp(rng.uniform(0, 8.5, 3)).astype(int)).tolist()
+        stones = stepping_stones(asked, observed)
+        sizes = observed + np.array([0, *sorted(asked + stones)])
+        assert (np.diff(sizes) > 0).all() and sizes[-1] == observed + asked[-1]
+        assert (sizes[1:] <= 4 * sizes[:-1].clip(30)).all()
+
+
+@pytest.mark.parametrize(("width", "failures"), [(1, 0), (1, 2), (2, 0)])
+def test_large_sizes_are_refused_unless_fits_bear_the_information_out(width, failures):
+    def row(value):
+        return {"years": 1, "statistics": {}, "width_90": {"kappa": value}}
+
+    records = [{"hypothesis": 0, "sizes": [row(width)]}] * (8 - failures)
+    records += [{"hypothesis": 0, "failure": "noise"}] * failures
+    forecast = SimpleNamespace(
+        n_observed=0,
+        judged=(),
+        checks=[],
+        _fits=lambda *_: records,
+        _point=lambda *_: Point(1000, "information", [Outcomes.of_fits([row(1)])]),
+    )
+    if (width, failures) == (1, 0):
+        assert studies._Forecast._check(forecast, None, [30_000]) == (1000, set())
+    else:
+        with pytest.raises(FitError, match="not yet normal"):
+            studies._Forecast._check(forecast, None, [30_000])
 
 
 def test_a_forecast_of_format_1_opens_and_gains_intervals(tmp_path):

@@ -19,7 +19,7 @@ from bhpop.runtime.errors import InputError, require_count, require_positive, un
 from bhpop.runtime.runner import MAX_CATALOGS, Scheduler
 from bhpop.runtime.storage.formats import reading
 from bhpop.runtime.storage.output import SUMMARY
-from bhpop.simulators.detector.plans import PlanChoice, Run, make_plan
+from bhpop.simulators.detector.plans import PlanChoice, Run, make_plan, plan_label
 from bhpop.studies.cures import CURES, cures_of
 from bhpop.studies.forecast.effects import Evolution
 from bhpop.studies.forecast.hypotheses import Values, from_fits
@@ -180,7 +180,10 @@ def forecast(
     found = run_forecasts(questions, settings, aims, work_folder, scheduler)
     if not scan:
         return Forecast(*found[0])
-    labels = [{name: _label(value) for name, value in c.items()} for c in combinations]
+    labels = [
+        c | ({"detector": plan_label(question.plan)} if "detector" in c else {})
+        for c, question in zip(combinations, questions, strict=True)
+    ]
     each = [info | {"scanned": label} for (info, _), label in zip(found, labels, strict=True)]
     records = [r | {"forecast": place} for place, (_, own) in enumerate(found) for r in own]
     return Scan({"forecasts": each}, records)
@@ -231,13 +234,6 @@ def _combinations(
         except (TypeError, ValueError) as error:
             raise InputError(f"the scanned values of {name} must be numbers: {error}") from error
     return [dict(zip(scan, combination, strict=True)) for combination in product(*lists)]
-
-
-def _label(value: Any) -> float | str:
-    if isinstance(value, float | str):
-        return value
-    plan = make_plan(value)
-    return " ".join(d.name + f":{years:g}" * (len(plan) > 1) for d, years in plan)
 
 
 def _fits(

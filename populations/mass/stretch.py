@@ -34,7 +34,7 @@ class Stretched(Wrapper):
         return self.inner.log_density({**scope, **local}) - 2 * namespace(factor).log(factor)
 
     def without_spins(self) -> Component:
-        return replace(self, inner=self.inner.without_spins())
+        return self.mapped(lambda inner: inner.without_spins())
 
 
 def stretched(model: Model) -> Model:

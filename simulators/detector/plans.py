@@ -26,6 +26,11 @@ def plan_origin(plan: Sequence[Run]) -> dict[str, str]:
     return {PLAN: ", ".join(f"{d.name} {d.tag} for {years:g} yr" for d, years in plan)}
 
 
+def plan_label(plan: Sequence[Run]) -> str:
+    """As a user would type it."""
+    return " ".join(d.name + f":{years:.3g}" * (len(plan) > 1) for d, years in plan)
+
+
 def plan_identity(plan: Sequence[Run]) -> list[str]:
     """Text that changes with any run's detector or duration."""
     return [f"{detector.name} {detector.digest()} {years:g}" for detector, years in plan]

@@ -1,6 +1,8 @@
 """Future catalogs under each hypothesis, and the statistics that would tell them apart."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -33,6 +35,8 @@ CONTEST_VARIANCE, USUAL_VARIANCE, EVENT_VARIANCE = 0.04, 0.5, 0.004
 EDGE_VARIANCE = 0.1
 ATTEMPTS = 4
 INJECTIONS_PER_EVENT, MIN_INJECTIONS = 2500, 200_000
+# A search from the prior takes the most calls, so it gets few events. Sizes then grow stepwise.
+FEWEST_EVENTS, LARGEST_GROWTH = 30, 4
 type Fits = list[PosteriorDraws]
 
 
@@ -80,6 +84,17 @@ def _enlarged(counts: np.ndarray, variance: np.ndarray, aim: float) -> np.ndarra
     return 2 ** np.log2(wanted.clip(counts, MAX_SAMPLES)).round().astype(int)
 
 
+def stepping_stones(n_new: Sequence[int], n_observed: int) -> list[int]:
+    """Further counts of new events, whose rough fits only lead up to those of `n_new`."""
+    stones = []
+    for before, count in pairwise([0, *n_new]):
+        size, known = count + n_observed, max(before + n_observed, FEWEST_EVENTS)
+        while size > LARGEST_GROWTH * known:
+            size = -(-size // LARGEST_GROWTH)
+            stones.append(size - n_observed)
+    return sorted(set(stones) - {0, *n_new})
+
+
 def _is_contest(fits: Fits) -> bool:
     """Whether two rivals' Bayes factor may be near a threshold, given its Monte Carlo error."""
     error = np.sqrt(sum(np.median(fit.evaluation.variance[fit.rows]) for fit in fits))
@@ -105,8 +120,10 @@ class ForecastJob:
         self.hypotheses, self.plan, self.verified, self.seed = hypotheses, plan, verified, seed
         self.campaigns, self.n_new, rng = campaigns, n_new, task_generator(seed, 7)
         injections, pairs = self._injections(rng), zip(hypotheses, observed, strict=True)
-        self.targets = [Targets(*pair, injections, n_new, rng) for pair in pairs]
         self.today = [own.today for own in observed if own]
+        n_observed = self.today[0].evaluation.effective_samples.shape[1] if self.today else 0
+        self.counts = sorted([*stepping_stones(n_new, n_observed), *n_new])
+        self.targets = [Targets(*pair, injections, self.counts, rng) for pair in pairs]
 
     def _injections(self, rng: np.random.Generator) -> list[Injections]:
         count = max(INJECTIONS_PER_EVENT * self.n_new[-1], MIN_INJECTIONS)
@@ -135,7 +152,11 @@ class ForecastJob:
         rows = []
         wanted = np.full(len(self.targets), ROUGH_DRAWS)
         wanted[side] = WIDTH_DRAWS if measure else ROUGH_DRAWS
-        for count in self.n_new:
+        for count in self.counts:
+            if count not in self.n_new:
+                with suppress(FitError):
+                    history.append(self._rough_fits(future, count, history, rng))
+                continue
             fits, counts = self._fits(future, count, history, wanted, rng)
             history.append(fits)
             row = {
@@ -166,6 +187,17 @@ class ForecastJob:
             prior = Proposal.standard(targets.model.prior_map.dimensions)
             starts.append(Blend([prior, *earlier]) if history else None)
         return starts
+
+    def _rough_fits(
+        self, future: Future, count: int, history: Sequence[Fits], rng: np.random.Generator
+    ) -> Fits:
+        events = future.even_samples(np.full(count, FIRST_SAMPLES))
+        return [
+            sample_posterior(
+                shared.of(events, False), ROUGH_DRAWS, rng, start=s, noise_allowed=True
+            )
+            for shared, s in zip(self.targets, self._starts(history), strict=True)
+        ]
 
     def _fits(
         self,

@@ -1,7 +1,7 @@
 """Catalogs so large that ln L is quadratic: they follow from the information per event."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,19 +30,26 @@ EDGE_OF_PRIOR = 3.5
 GROWTH_STEP = 0.05
 
 
+@dataclass(frozen=True)
 class PoolJob:
-    """Pool `number` belongs to each hypothesis in turn."""
+    """Pool `number` belongs to each hypothesis in turn. Each run has its own `injections`."""
 
-    def __init__(
-        self,
+    hypotheses: Sequence[Hypothesis]
+    plan: Sequence[Run]
+    injections: Sequence[Injections]
+    seed: int
+
+    @classmethod
+    def of(
+        cls,
         hypotheses: Sequence[Hypothesis],
         plan: Sequence[Run],
         campaigns: Sequence[InjectionCampaign],
         seed: int,
-    ) -> None:
-        self.hypotheses, self.plan, self.seed = hypotheses, plan, seed
+    ) -> PoolJob:
+        """With injections drawn from each run's campaign."""
         rng = task_generator(seed, 2)
-        self.injections: list[Injections] = [c.draw(POOL_INJECTIONS, rng) for c in campaigns]
+        return cls(hypotheses, plan, [c.draw(POOL_INJECTIONS, rng) for c in campaigns], seed)
 
     def _pool(
         self, side: int, truth: dict[str, float], run: int, count: int, rng: np.random.Generator
@@ -50,12 +57,14 @@ class PoolJob:
         model = self.hypotheses[side].model
         return EventPool(model, truth, self.plan[run], self.injections[run], count, rng)
 
-    def matched_rival(self) -> Hypothesis:
-        """The second hypothesis, at the values with which it fits the first one best."""
+    def with_matched_rival(self) -> PoolJob:
+        """With the second hypothesis at the values with which it fits the first one best."""
         (first, rival), rng = self.hypotheses, task_generator(self.seed, 3)
         pool = self._pool(0, truth := one_of(first.truths, rng), -1, 4 * POOL_EVENTS, rng)
         latent = pool.closest(rival.model, rival.starts(first, truth), rng)
-        return rival.at(rival.model.prior_map.values(latent[None]))
+        return replace(
+            self, hypotheses=[first, rival.at(rival.model.prior_map.values(latent[None]))]
+        )
 
     def obstacle(self) -> str | None:
         """Why no catalog's ln L would be quadratic, if so."""

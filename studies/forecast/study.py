@@ -26,7 +26,7 @@ MAX_FITTED_EVENTS, MAX_FORECAST_EVENTS = 5000, 1_000_000
 USUAL_SIZES = (100, 200, 400)
 LADDER = tuple(step * 10**power for power in range(1, 7) for step in (1, 3))[1:-1]
 # The information is tried against this many fits, at each size asked for and at these.
-CHECKED_CATALOGS, CHECKED_SIZES, WIDTH_TOLERANCE = 8, (1000, 3000), 0.15
+CHECKED_CATALOGS, CHECKED_SIZES, WIDTH_TOLERANCE, CHECK_FAILURES = 8, (1000, 3000), 0.15, 1
 # Sizes of the information are filled in, at this ratio.
 SIZE_STEP = 1.4
 # A posterior this wide, as a share of its prior, owes much of its width to that.
@@ -89,9 +89,8 @@ class _Forecast:
         self.campaigns = [
             draw_catalog(first.model, typical, [r], rng, 1).campaign for r in question.plan
         ]
-        self.pools = PoolJob(question.hypotheses, question.plan, self.campaigns, settings.seed)
-        if question.match:
-            self.pools.hypotheses = [first, self.pools.matched_rival()]
+        self.pools = PoolJob.of(question.hypotheses, question.plan, self.campaigns, settings.seed)
+        self.pools = self.pools.with_matched_rival() if question.match else self.pools
         self.hypotheses, data = self.pools.hypotheses, question.data
         self.observed = [Observed(h, data, rng) if data else None for h in self.hypotheses]
         self.checks: list[dict[str, Any]] = []
@@ -172,20 +171,28 @@ class _Forecast:
         """The first size at which fits agree in width, and the parameters for which they do not."""
         extra = [size for size in CHECKED_SIZES if self.n_observed < size < sizes[-1]]
         tried = sorted(size for size in {*sizes, *extra} if size <= MAX_FITTED_EVENTS)
-        doubtful = set[str]()
+        doubtful, trusted = set[str](), False
         for block, size in enumerate(tried, 2):
             announce(f"Checking the information per event against fits of {size:,} events")
-            (fitted,) = fitted_points(self._fits([size], 1, CHECKED_CATALOGS, block), [size])
+            (fitted,) = fitted_points(
+                records := self._fits([size], 1, CHECKED_CATALOGS, block), [size]
+            )
             own, widths = self._point(normal, size, True).sides[0].widths, fitted.sides[0].widths
             ratios = {
                 n: float(np.median(own[n]) / np.median(widths[n])) for n in own if n in widths
             }
             doubtful = {name for name, ratio in ratios.items() if abs(ratio - 1) > WIDTH_TOLERANCE}
-            agrees = not doubtful.intersection(self.judged or ratios)
-            self.checks.append({"n_events": size, "width_ratios": ratios, "agrees": agrees})
+            # Fits fail on the least normal catalogs, so the rest would flatter the information.
+            failed = sum("failure" in record for record in records)
+            agrees = failed <= CHECK_FAILURES and not doubtful.intersection(self.judged or ratios)
+            self.checks.append(
+                {"n_events": size, "width_ratios": ratios, "failed": failed, "agrees": agrees}
+            )
             if agrees:
                 return size, doubtful
-        if sizes[-1] > MAX_FITTED_EVENTS and (not tried or doubtful.intersection(self.judged)):
+            # With no effect, the widths that agree still serve at larger sizes.
+            trusted = not self.judged and failed <= CHECK_FAILURES and len(doubtful) < len(ratios)
+        if sizes[-1] > MAX_FITTED_EVENTS and not trusted:
             raise FitError(
                 f"the posterior of {' and '.join(self.judged) or 'this model'} is not yet normal "
                 f"at the largest size that fits can check; give sizes up to {MAX_FITTED_EVENTS:,}, "
