@@ -16,7 +16,7 @@ from bhpop.runtime.errors import ModelError
 
 # Found injections stop a little short of the range that they were drawn from.
 MASS_SLACK, REDSHIFT_SLACK = 1.1, 1.03
-NEGLIGIBLE_SHARE = 1e-3
+NEGLIGIBLE_SHARE, PEAK_SHARE = 1e-3, 3e-3
 # Beyond this, single precision rounds a density by over 1%.
 LARGEST_LOG_DENSITY = 1e5
 
@@ -89,7 +89,9 @@ def _check_spin_normalisation(model: Model, columns: Values, draws: Draws) -> No
     table = volume * np.exp(model.population.coarse().log_spin_density(columns, draws))
     for density in (row[np.isfinite(row)] for row in table if np.isfinite(row).sum() > 100):
         area, error = density.mean(), density.std() / np.sqrt(len(density))
-        if abs(area - 1) > 0.02 + 6 * error and error < 0.1 * area:
+        # Where one point holds much of the sum, narrower peaks have fallen between the points.
+        resolved = error < 0.1 * area and (area > 1 or density.max() < PEAK_SHARE * density.sum())
+        if abs(area - 1) > 0.02 + 6 * error and resolved:
             raise ModelError(
                 f"{model.name}: the spin density of {model.settings()['spin']} must integrate to "
                 f"1 over {', '.join(model.population.spin_columns)}, not {area:.3g}"

@@ -1,5 +1,7 @@
 """Spin laws against scipy, and the density of isotropic spins against draws of them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import integrate, stats
@@ -9,6 +11,7 @@ from bhpop import components
 from bhpop.catalogs.samples import Samples
 from bhpop.populations.core.binaries import SPIN_RANGES, Limits
 from bhpop.populations.spin.isotropic import log_isotropic_chi_eff, log_isotropic_chi_eff_chi_p
+from bhpop.populations.validation import check_model
 
 RNG = np.random.default_rng(0)
 AT = {name: RNG.uniform(*span, 200) for name, span in SPIN_RANGES.items()}
@@ -133,3 +136,17 @@ def test_a_spin_law_is_simulated_and_recovered(spin, tmp_path):
     for name in fit.model.free_parameters:
         assert 0.002 < np.mean(fit.posterior[name] < mock.truth[name]) < 0.998, name
     assert len(list(fit.save(tmp_path / "fit").glob("*.png"))) > 4
+
+
+def test_a_normalised_law_that_piles_up_at_an_edge_is_not_refused():
+    model = bhpop.model("truncated", spin="q-chi-eff", max_redshift=1.9)
+    steep = {"mu_chi_eff": -0.85, "mu_chi_eff_slope": -2.44, "log10_sigma_chi_eff": -1.35}
+    check_model(model, model.complete(steep | {"log10_sigma_chi_eff_slope": -1.34}))
+    check_model(model, model.draw_prior(1000))
+
+
+def test_a_spin_law_of_too_small_an_area_is_refused():
+    law = bhpop.density(lambda chi_eff: 0.4 + 0 * chi_eff)
+    model = replace(bhpop.model("truncated", max_redshift=1.9), spin=law)
+    with pytest.raises(bhpop.BhpopError, match=r"must integrate to 1 over chi_eff, not 0\.8"):
+        check_model(model, model.draw_prior(4))
