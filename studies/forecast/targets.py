@@ -9,6 +9,7 @@ import numpy as np
 from bhpop.catalogs.events import Catalog
 from bhpop.catalogs.injections import Injections
 from bhpop.catalogs.samples import Samples
+from bhpop.likelihood.compression.bins import on_grid
 from bhpop.likelihood.compression.picks import compressed, importance_at
 from bhpop.likelihood.compression.surrogate import CatalogTarget
 from bhpop.likelihood.engine import sample_posterior
@@ -59,7 +60,7 @@ class Observed:
         few, many = (
             compressed(full.samples, largest, n * reach, rng) for n in (PICKS, OBSERVED_PICKS)
         )
-        self._surrogate = Evaluator(self.model, full.population.coarse(), few, width=PICKS)
+        self._surrogate = on_grid(Evaluator(self.model, full.population.coarse(), few, width=PICKS))
         self._full = replace(full, samples=many)
 
     def target(self, whole: bool) -> Target:
