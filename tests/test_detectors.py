@@ -296,22 +296,8 @@ def test_gwtc4s_medians_give_the_real_numbers_of_detections(name, real_count):
 
 @pytest.mark.validate
 def test_the_shipped_detectors_are_what_their_recipe_gives(data):
-    rng = np.random.default_rng(0)
-    masses, chi_eff = (
-        np.sort(rng.uniform(5, 150, (2, 2000)), axis=0)[::-1],
-        rng.uniform(-1, 1, 2000),
-    )
     for rebuilt in built_in_detectors(data):
-        shipped = bhpop.detector(rebuilt.name)
-        print(rebuilt.name, rebuilt.digest() == shipped.digest())
-        for spin in (None, chi_eff):
-            ours, theirs = (
-                d.detection_probability(*masses, 2000, spin) for d in (rebuilt, shipped)
-            )
-            assert ours == pytest.approx(theirs, abs=0.002)
-            for name, width in shipped.for_spins(spin is not None).widths.items():
-                again = rebuilt.for_spins(spin is not None).widths[name]
-                assert again.at_threshold == pytest.approx(width.at_threshold, rel=0.03)
+        assert rebuilt.digest() == bhpop.detector(rebuilt.name).digest(), rebuilt.name
 
 
 @pytest.mark.parametrize("binary", [(45, 45, 3000, 1.5), (-45, 45, 3000), (45, 45, np.nan)])
