@@ -181,7 +181,7 @@ def forecast(
     if not scan:
         return Forecast(*found[0])
     labels = [
-        c | ({"detector": plan_label(question.plan)} if "detector" in c else {})
+        {n: x if isinstance(x, float | str) else plan_label(question.plan) for n, x in c.items()}
         for c, question in zip(combinations, questions, strict=True)
     ]
     each = [info | {"scanned": label} for (info, _), label in zip(found, labels, strict=True)]

@@ -174,9 +174,8 @@ class _Forecast:
         doubtful, trusted = set[str](), False
         for block, size in enumerate(tried, 2):
             announce(f"Checking the information per event against fits of {size:,} events")
-            (fitted,) = fitted_points(
-                records := self._fits([size], 1, CHECKED_CATALOGS, block), [size]
-            )
+            records = self._fits([size], 1, CHECKED_CATALOGS, block)
+            (fitted,) = fitted_points(records, [size])
             own, widths = self._point(normal, size, True).sides[0].widths, fitted.sides[0].widths
             ratios = {
                 n: float(np.median(own[n]) / np.median(widths[n])) for n in own if n in widths
