@@ -125,6 +125,7 @@ def test_thinned_data_give_the_same_posterior(monkeypatch):
     whole = bhpop.fit(model, mock.events, mock.injections)
     monkeypatch.setattr(thinning, "WHOLE_ROWS", 0)
     monkeypatch.setattr(thinning, "PART_ROWS", 100_000)
+    monkeypatch.setattr(thinning, "MANY_EVENTS", 11)
     thin = bhpop.fit(model, mock.events, mock.injections)
     sizes = [fit.info["diagnostics"]["terms_summed"] for fit in (thin, whole)]
     assert sizes[0] < sizes[1] / 2

@@ -275,3 +275,17 @@ def test_the_surrogate_takes_more_injections_only_where_they_steer_it_badly(pick
         pass
     assert (target.quotas[-1] > picks) == (before > 1) == (picks == 8)
     assert scatter() < 1
+
+
+def test_the_surrogate_takes_no_more_injections_for_an_error_that_all_sums_share(mock):
+    """A coarse table's normalisation is such an error."""
+    model, rng = bhpop.model("truncated", priors=SMOOTH), np.random.default_rng(0)
+    target = CatalogTarget(bhpop.Likelihood(model, mock.events, mock.injections).full)
+    draws = model.complete({"kappa": rng.normal(2, 1, 400)})
+    target.focus(draws, rng)
+    scaled = model.population.component * bhpop.log_density(lambda kappa: kappa)
+    target.surrogate = replace(target.surrogate, population=model.population.of(scaled))
+    rough, full = target.surrogate(draws), target.full(draws)
+    assert np.std(rough.log_detections - full.log_detections) > 0.9
+    assert np.std(rough.log_likelihood - full.log_likelihood) < 0.2
+    assert not target.refine(draws, rng)

@@ -40,10 +40,15 @@ def rough_events(
 
 
 class CatalogTarget(Target):
-    """The surrogate keeps `picks` samples of each event, and as many injections for each."""
+    """The surrogate keeps `picks` samples of each event, and as many injections for each.
+
+    Attributes:
+        thrift: It keeps so many times fewer until the posterior is found, or it is told to grow.
+    """
 
     full: Evaluator
     surrogate: Evaluator
+    thrift = 1
 
     def __init__(self, full: Evaluator, picks: int = PER_EVENT) -> None:
         super().__init__(full.model, full, full, full.samples.places[:-1])
@@ -55,10 +60,11 @@ class CatalogTarget(Target):
 
     def _compress(self, importance: np.ndarray, rng: np.random.Generator) -> None:
         full, self.importance = self.full, importance
+        quotas, width = self.quotas // self.thrift, self.picks // self.thrift
         # The picks' own scatter is no error of the likelihood, so they do not count as stratified.
-        few = compressed(replace(full.samples, stratified=False), importance, self.quotas, rng)
+        few = compressed(replace(full.samples, stratified=False), importance, quotas, rng)
         self.surrogate = on_grid(
-            replace(full, population=full.population.coarse(), samples=few, width=self.picks)
+            replace(full, population=full.population.coarse(), samples=few, width=width)
         )
 
     def refine(self, draws: Draws, rng: np.random.Generator) -> bool:
@@ -79,16 +85,21 @@ class CatalogTarget(Target):
         All events share that error, so a narrow population that slips between the picks is a spike.
         """
         some = select_draws(draws, np.s_[: ceil(SCATTER_SHARE * draw_count(draws))])
-        exact, picked = (e(some).log_detections.clip(EMPTY) for e in (self.full, self.surrogate))
-        errors = len(self.places) * np.abs(picked - exact - np.median(picked - exact))
-        rough = np.mean(errors**2) > ROUGH_SCATTER**2
+        exact = self.full(some).log_detections.clip(EMPTY)
+        # Coarse tables err alike in every sum, which cancels, and more picks would not mend it.
+        # Fine ones must be compiled for the picks, so they only confirm.
+        for picks in (self.surrogate, replace(self.surrogate, population=self.full.population)):
+            gaps = picks(some).log_detections.clip(EMPTY) - exact
+            errors = len(self.places) * np.abs(gaps - np.median(gaps))
+            if not (rough := np.mean(errors**2) > ROUGH_SCATTER**2):
+                break
         return np.argsort(-errors)[: CHUNK_DRAWS // 2 * rough]
 
     def resolve(self, draws: Draws) -> None:
-        self.full = self.full.resolved(draws)
+        self.full, self.thrift = self.full.resolved(draws), 1
 
     def grow(self) -> None:
-        self.quotas *= 4
+        self.quotas, self.thrift = 4 * self.quotas, 1
 
     def why_nothing_fits(self, draws: Draws, max_variance: float) -> FitError:
         evaluation, name = self.full(draws), self.model.name

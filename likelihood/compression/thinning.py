@@ -63,9 +63,10 @@ class ThinnedTarget(FitTarget):
     def __init__(self, likelihood: Likelihood, rng: np.random.Generator) -> None:
         self.likelihood, self.rng = likelihood, rng
         self.sizes, self.kept = _sizes_and_quotas(likelihood)
-        super().__init__(
-            self._thinned(likelihood.model.draw_prior(CHUNK_DRAWS, rng), SEARCH_SAMPLES)
-        )
+        broad = self._thinned(likelihood.model.draw_prior(CHUNK_DRAWS, rng), SEARCH_SAMPLES)
+        super().__init__(broad)
+        # Tempering scales the surrogate's error down, and is most of a large catalog's work.
+        self.thrift = 4 if len(self.places) > MANY_EVENTS else 1
 
     def resolve(self, draws: Draws) -> None:
         checked, rows = select_draws(draws, np.s_[:CHECKED_DRAWS]), np.arange(CHUNK_DRAWS)
