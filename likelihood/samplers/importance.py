@@ -30,6 +30,8 @@ CALLS_FOR_QUANTILES, MAX_SURROGATE_CALLS = 40, 200
 MAX_REFITS = 2
 UNIFORM_SHARE = 0.02
 MAX_ATTEMPTS, MAX_WAVES = 4, 4
+# With this share of the effective draws, the first attempt lacked draws, not a better surrogate.
+NEAR_MISS = 0.7
 
 
 def sample(request: Request) -> PosteriorDraws:
@@ -47,7 +49,8 @@ def finish(search: AdaptiveSampler, wanted: int, refits: int = MAX_REFITS) -> Po
         search.refuse_spike()
         if draws.ess > 20:
             search.typical = draws.latent[draws.rows]
-        search.target.grow()
+        if draws.ess < NEAR_MISS * wanted or attempt > 1:
+            search.target.grow()
         search.refresh()
     return draws
 
