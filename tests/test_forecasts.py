@@ -12,17 +12,20 @@ from scipy import integrate
 from scipy.stats import norm
 
 import bhpop
+from bhpop.catalogs.weights import effective_size, relative_weights
 from bhpop.cli import main
 from bhpop.populations.mass.stretch import stretched
 from bhpop.runtime.errors import FitError
 from bhpop.runtime.runner import task_generator
 from bhpop.simulators.detector.plans import make_plan
 from bhpop.simulators.mock.catalog import draw_catalog
-from bhpop.studies.forecast import information
+from bhpop.simulators.mock.future import draw_future
+from bhpop.studies.forecast import catalogs, information
 from bhpop.studies.forecast import study as studies
 from bhpop.studies.forecast.catalogs import stepping_stones
 from bhpop.studies.forecast.effects import Evolution
 from bhpop.studies.forecast.information import Knowledge, NormalCatalogs
+from bhpop.studies.forecast.new_events import event_sums, samples_needed
 from bhpop.studies.forecast.pools import EventPool, cross_covariance
 from bhpop.studies.forecast.power import (
     Aims,
@@ -117,10 +120,8 @@ def test_normal_catalogs_have_the_power_of_a_two_sided_test_through_a_plan():
             "growth": [None] * 2,
         }
 
-    catalogs = NormalCatalogs(
-        list(map(pool, range(64))), [wide, fixed], make_plan(["o3:2", "o4"]), 0
-    )
-    points = [Point(n, "information", catalogs.outcomes(n, True)) for n in (200, 300, 500)]
+    normal = NormalCatalogs(list(map(pool, range(64))), [wide, fixed], make_plan(["o3:2", "o4"]), 0)
+    points = [Point(n, "information", normal.outcomes(n, True)) for n in (200, 300, 500)]
     found = outlook(points, 0, Aims())
     goal = found["tests"]["log_bayes_factor"]["reach"]["90"]
     assert goal["n_events"] == pytest.approx(200 + ((1.96 + 1.2816) ** 2 - 2) / 0.04, rel=0.04)
@@ -233,6 +234,34 @@ def test_no_quick_fit_starts_from_a_catalog_under_a_quarter_of_its_size(observed
         sizes = observed + np.array([0, *sorted(asked + stones)])
         assert (np.diff(sizes) > 0).all() and sizes[-1] == observed + asked[-1]
         assert (sizes[1:] <= 4 * sizes[:-1].clip(30)).all()
+
+
+def test_only_a_pilot_catalog_is_fitted_from_the_prior(monkeypatch):
+    cold, sample = [], catalogs.sample_posterior
+
+    def watched(target, *arguments, start, **options):
+        cold.extend([len(target.places)] * (start is None))
+        return sample(target, *arguments, start=start, **options)
+
+    monkeypatch.setattr(catalogs, "sample_posterior", watched)
+    study = bhpop.forecast(MODEL, sizes=[40], catalogs=3, method="fits")
+    assert cold == [10] and not study.info["failed"]
+    assert len({record["sizes"][0]["years"] for record in study.records}) == 3
+
+
+def test_events_that_an_edge_cuts_get_enough_samples():
+    model, rng = bhpop.model("truncated"), task_generator(0)
+    future = draw_future(model, {"rate": 30, "alpha_1": -4}, make_plan("o3"), 200, rng)
+
+    def effective(counts):
+        sums = event_sums(model, future.reshifted(rng).even_samples(counts)[0])
+        log_terms = model.population.tabulate(sums.columns, future.truth)[0] + sums.log_weight
+        sizes = [effective_size(relative_weights(log_terms[rows])) for rows in sums.rows]
+        return np.array(sizes)[future.places(counts)]
+
+    counts = samples_needed(future, model, 64, 16)
+    assert np.median(counts) <= 128 and effective(np.full(200, 64)).min() < 4
+    assert np.quantile(effective(counts), 0.05) > 12
 
 
 @pytest.mark.parametrize(("width", "failures"), [(1, 0), (1, 2), (2, 0)])

@@ -64,7 +64,7 @@ def test_events_arrive_at_the_rate_that_simulate_expects():
         model, detector=["o3:2", "o4"], n_events=3, n_samples=20, n_injections=1000
     )
     yearly = [60 * run["sensitive_volume_time"] / run["years"] for run in mock.info["runs"]]
-    future = draw_future(model, {}, 60, plan, 2000, np.random.default_rng(0))
+    future = draw_future(model, {"rate": 60}, plan, 2000, np.random.default_rng(0))
     first, last = (future.years[future.run == run] for run in (0, 1))
     assert len(first) + len(last) == 2000 and first[-1] < 2 < last[0]
     assert abs(len(first) - 2 * yearly[0]) < 4 * (2 * yearly[0]) ** 0.5
@@ -73,7 +73,7 @@ def test_events_arrive_at_the_rate_that_simulate_expects():
 
 def test_the_variance_of_stratified_samples_bounds_their_true_scatter(mock):
     model, rng = mock.model, np.random.default_rng(0)
-    future, draws = draw_future(model, {}, 30, make_plan("o3"), 20, rng), model.complete()
+    future, draws = draw_future(model, {"rate": 30}, make_plan("o3"), 20, rng), model.complete()
     selection = replace(
         WeightedSamples.of_injections(model, mock.injections, "single"), stratified=True
     )

@@ -9,6 +9,7 @@ from scipy.special import ndtri
 from scipy.stats import qmc
 
 from bhpop.catalogs.samples import CACHED_ROWS, Samples
+from bhpop.populations.core.formula import Draws
 from bhpop.populations.core.marginals import log_total_rate
 from bhpop.populations.model import Model
 from bhpop.simulators.detector.plans import Run
@@ -63,6 +64,7 @@ class RunDetections:
 class Future:
     """Detections in order of arrival, each with its `run` and the `years` since the plan began."""
 
+    truth: Draws
     runs: Sequence[RunDetections]
     run: np.ndarray
     years: np.ndarray
@@ -94,19 +96,18 @@ def _shifts(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
 
 def draw_future(
     model: Model,
-    values: Mapping[str, float],
-    rate: float,
+    truth: Mapping[str, float],
     plan: Sequence[Run],
     count: int,
     rng: np.random.Generator,
 ) -> Future:
-    """The first `count` detections, at `rate` at z = 0.2. The last run goes on until then."""
+    """The first `count` detections, at `truth`'s `rate` at z = 0.2. The last run goes on."""
     runs, arrivals = [], list[np.ndarray]()
-    draws, start = model.complete(values), 0.0
+    draws, start = model.complete({n: x for n, x in truth.items() if n != "rate"}), 0.0
     log_total = log_total_rate(model.population, draws)[0]
     for place, (detector, years) in enumerate(plan):
         batch = observe(model, draws, count, detector, rng)
-        yearly = rate * np.exp(batch.mergers.log_yearly[0] - log_total)
+        yearly = truth["rate"] * np.exp(batch.mergers.log_yearly[0] - log_total)
         times = np.cumsum(rng.exponential(1 / yearly, count))
         room = count - sum(map(len, arrivals))
         kept = min(room, count if place == len(plan) - 1 else int(np.sum(times < years)))
@@ -117,4 +118,4 @@ def draw_future(
         arrivals.append(start + times[:kept])
         start += years
     owners = np.repeat(np.arange(len(runs)), list(map(len, arrivals)))
-    return Future(runs, owners, np.concatenate(arrivals))
+    return Future(draws, runs, owners, np.concatenate(arrivals))

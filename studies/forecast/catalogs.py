@@ -15,8 +15,9 @@ from bhpop.runtime.runner import task_generator
 from bhpop.simulators.detector.plans import Run
 from bhpop.simulators.mock.future import Future, draw_future
 from bhpop.simulators.mock.injections import InjectionCampaign
-from bhpop.studies.forecast.hypotheses import Hypothesis
+from bhpop.studies.forecast.hypotheses import Hypothesis, Values
 from bhpop.studies.forecast.information import credibility
+from bhpop.studies.forecast.new_events import samples_needed
 from bhpop.studies.forecast.targets import Observed, Targets
 from bhpop.studies.posterior.curves import PosteriorCurves
 from bhpop.studies.validation.mock_fits import one_of
@@ -27,8 +28,8 @@ ROUGH_DRAWS, CONTEST_DRAWS, WIDTH_DRAWS, FULL_DRAWS = 24, 100, 200, 500
 WIDTH_CATALOGS = 25
 # Beyond this, an ln Bayes factor is far from any threshold, and a rough value will do.
 DECISIVE = 6.0
-# Samples of each new event, at first and at most.
-FIRST_SAMPLES, MAX_SAMPLES = 256, 2**17
+# Samples of each new event: at first, the effective ones among those at the truth, and at most.
+FIRST_SAMPLES, FIRST_EFFECTIVE, MAX_SAMPLES = 256, 16, 2**17
 # The variance of ln L aimed at: from all new events in a contest and otherwise, and from any one.
 CONTEST_VARIANCE, USUAL_VARIANCE, EVENT_VARIANCE = 0.04, 0.5, 0.004
 # An event with this variance is cut deeply by an edge, and would narrow the posterior.
@@ -120,10 +121,30 @@ class ForecastJob:
         self.hypotheses, self.plan, self.verified, self.seed = hypotheses, plan, verified, seed
         self.campaigns, self.n_new, rng = campaigns, n_new, task_generator(seed, 7)
         injections, pairs = self._injections(rng), zip(hypotheses, observed, strict=True)
-        self.today = [own.today for own in observed if own]
-        n_observed = self.today[0].evaluation.effective_samples.shape[1] if self.today else 0
-        self.counts = sorted([*stepping_stones(n_new, n_observed), *n_new])
-        self.targets = [Targets(*pair, injections, self.counts, rng) for pair in pairs]
+        today = [own.today for own in observed if own]
+        n_observed = today[0].evaluation.effective_samples.shape[1] if today else 0
+        counts = sorted([*stepping_stones(n_new, n_observed), *n_new])
+        # With no data there is one truth, so a pilot catalog's first events lead up to them all.
+        first = 0 if today else counts.index(n_new[0])
+        pilot, self.counts = counts[:first] or [-(-counts[0] // LARGEST_GROWTH)], counts[first:]
+        self.targets = [Targets(*pair, injections, {*pilot, *counts}, rng) for pair in pairs]
+        self.openings = [[today] if today else self._pilot(h, pilot, rng) for h in hypotheses]
+
+    def _pilot(self, truth: Hypothesis, sizes: list[int], rng: np.random.Generator) -> list[Fits]:
+        history: list[Fits] = []
+        with suppress(FitError, ModelError):
+            future, samples = self._future(truth, truth.typical, sizes[-1], rng)
+            for size in sizes:
+                history.append(self._rough_fits(future, samples[:size], history, rng))
+        return history
+
+    def _future(
+        self, hypothesis: Hypothesis, truth: Values, count: int, rng: np.random.Generator
+    ) -> tuple[Future, np.ndarray]:
+        """A catalog, and each event's first count of samples: more if the truth's edge cuts it."""
+        future = draw_future(hypothesis.model, truth, self.plan, count, rng)
+        samples = samples_needed(future, hypothesis.model, FIRST_SAMPLES, FIRST_EFFECTIVE)
+        return future.reshifted(rng), samples
 
     def _injections(self, rng: np.random.Generator) -> list[Injections]:
         count = max(INJECTIONS_PER_EVENT * self.n_new[-1], MIN_INJECTIONS)
@@ -133,31 +154,34 @@ class ForecastJob:
         repeat, side = divmod(number, len(self.hypotheses))
         rng, hypothesis = task_generator(self.seed, side, repeat), self.hypotheses[side]
         truth = one_of(hypothesis.truths, rng)
-        record = {"catalog": number, "hypothesis": side, "truth": dict(truth)}
+        record = {"catalog": number, "hypothesis": side, "truth": truth}
         try:
-            rate = truth.pop("rate")
-            future = draw_future(hypothesis.model, truth, rate, self.plan, self.n_new[-1], rng)
+            future, samples = self._future(hypothesis, truth, self.n_new[-1], rng)
             measure = repeat < WIDTH_CATALOGS or len(self.hypotheses) == 1
-            return record | {
-                "sizes": self._follow(future, side, measure, number < self.verified, rng)
-            }
+            rows = self._follow(future, samples, side, measure, number < self.verified, rng)
+            return record | {"sizes": rows}
         except (FitError, ModelError) as error:
             return record | {"failure": str(error)}
 
     def _follow(
-        self, future: Future, side: int, measure: bool, verify: bool, rng: np.random.Generator
+        self,
+        future: Future,
+        samples: np.ndarray,
+        side: int,
+        measure: bool,
+        verify: bool,
+        rng: np.random.Generator,
     ) -> list[dict[str, Any]]:
         """Each size's fits start from those of the sizes before."""
-        history = [self.today][: len(self.today)]
-        rows = []
+        history, rows = list(self.openings[side]), []
         wanted = np.full(len(self.targets), ROUGH_DRAWS)
         wanted[side] = WIDTH_DRAWS if measure else ROUGH_DRAWS
         for count in self.counts:
             if count not in self.n_new:
                 with suppress(FitError):
-                    history.append(self._rough_fits(future, count, history, rng))
+                    history.append(self._rough_fits(future, samples[:count], history, rng))
                 continue
-            fits, counts = self._fits(future, count, history, wanted, rng)
+            fits, counts = self._fits(future, samples[:count], history, wanted, rng)
             history.append(fits)
             row = {
                 "years": future.years[count - 1],
@@ -189,9 +213,9 @@ class ForecastJob:
         return starts
 
     def _rough_fits(
-        self, future: Future, count: int, history: Sequence[Fits], rng: np.random.Generator
+        self, future: Future, counts: np.ndarray, history: Sequence[Fits], rng: np.random.Generator
     ) -> Fits:
-        events = future.even_samples(np.full(count, FIRST_SAMPLES))
+        events = future.even_samples(counts)
         return [
             sample_posterior(
                 shared.of(events, False), ROUGH_DRAWS, rng, start=s, noise_allowed=True
@@ -202,13 +226,13 @@ class ForecastJob:
     def _fits(
         self,
         future: Future,
-        count: int,
+        counts: np.ndarray,
         history: Sequence[Fits],
         wanted: np.ndarray,
         rng: np.random.Generator,
     ) -> tuple[Fits, np.ndarray]:
         """A first look, then closer ones while the answer needs them; and each event's samples."""
-        counts, close = np.full(count, FIRST_SAMPLES), False
+        close = False
         for attempt in range(1, ATTEMPTS + 1):
             events, last = future.even_samples(counts), attempt == ATTEMPTS
             targets = [shared.of(events, close) for shared in self.targets]

@@ -11,16 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from bhpop.catalogs.injections import Injections
-from bhpop.catalogs.samples import Samples
 from bhpop.likelihood.evaluator import Evaluator
 from bhpop.likelihood.weighted_samples import WeightedSamples
 from bhpop.populations.core.formula import Draws
 from bhpop.populations.model import Model
 from bhpop.simulators.detector.plans import Run
 from bhpop.simulators.mock.future import draw_future
+from bhpop.studies.forecast.new_events import event_sums, samples_needed
 
-# Samples in each set: at first, at most, and the effective ones aimed at.
-FIRST_SAMPLES, MAX_SAMPLES, EFFECTIVE_SAMPLES = 128, 4096, 24
+# Samples in each set: at first, and the effective ones aimed at.
+FIRST_SAMPLES, EFFECTIVE_SAMPLES = 128, 24
 # A score is a central difference, over a step that changes the events' ln L by about this.
 FIRST_STEP, LARGEST_STEP, CHANGE = 0.02, 0.1, 0.01
 # An event that a model all but excludes counts as this ln(likelihood ratio).
@@ -65,34 +65,21 @@ class EventPool:
         count: int,
         rng: np.random.Generator,
     ) -> None:
-        values = {name: value for name, value in truth.items() if name != "rate"}
-        future = draw_future(model, values, truth["rate"], [run], count, rng)
-        self.yearly, self.injections, draws = (
-            future.runs[0].yearly,
-            injections,
-            model.complete(values),
-        )
-        counts = np.full(count, FIRST_SAMPLES)
-        effective = self._over(model, future.even_samples(counts)[0])(draws).effective_samples[0]
-        doublings = np.ceil(np.log2(EFFECTIVE_SAMPLES / effective)).clip(0).astype(int)
-        counts = np.minimum(counts * 2**doublings, MAX_SAMPLES)
+        future = draw_future(model, truth, [run], count, rng)
+        self.yearly, self.injections = future.runs[0].yearly, injections
+        counts = samples_needed(future, model, FIRST_SAMPLES, EFFECTIVE_SAMPLES)
         self._groups = [g for _ in range(2) for g in future.reshifted(rng).even_samples(counts)[0]]
         self._evaluators: dict[Model, Evaluator] = {}
         self._steps: dict[Model, np.ndarray] = {}
-        self._truth = self._log_likelihood(model, draws)[0]
+        self._truth = self._log_likelihood(model, future.truth)[0]
         self._supported = np.isfinite(self._truth).all(axis=0)
-
-    def _over(self, model: Model, groups: list[Samples]) -> Evaluator:
-        sums = [
-            WeightedSamples.of(model, g.flat(), "a new event", "single", len(g)) for g in groups
-        ]
-        sums.append(WeightedSamples.of_injections(model, self.injections, "single"))
-        return Evaluator(model, model.population, WeightedSamples.joined(sums))
 
     def evaluator(self, model: Model) -> Evaluator:
         """Over the first set of samples of every event, and then the second."""
         if model not in self._evaluators:
-            self._evaluators[model] = self._over(model, self._groups)
+            found = WeightedSamples.of_injections(model, self.injections, "single")
+            sums = WeightedSamples.joined([event_sums(model, self._groups), found])
+            self._evaluators[model] = Evaluator(model, model.population, sums)
         return self._evaluators[model]
 
     def _log_likelihood(self, model: Model, draws: Draws) -> np.ndarray:

@@ -22,6 +22,7 @@ from bhpop.populations.core.formula import Draws, select_draws
 from bhpop.populations.validation import check_model
 from bhpop.studies.cures import cured
 from bhpop.studies.forecast.hypotheses import Hypothesis
+from bhpop.studies.forecast.new_events import event_sums
 
 type Data = tuple[Catalog, Injections]
 OBSERVED_DRAWS, PILOT_DRAWS, CORNER_DRAWS = 2000, 64, 512
@@ -91,7 +92,7 @@ class Targets:
         hypothesis: Hypothesis,
         observed: Observed | None,
         runs: Sequence[Injections],
-        new_events: Sequence[int],
+        new_events: set[int],
         rng: np.random.Generator,
     ) -> None:
         self.model = model = hypothesis.model
@@ -105,7 +106,7 @@ class Targets:
             check_model(model, model.draw_prior(32), injections.coverage(model.cosmology))
             found = self._selection(injections)
             importance = importance_at(Evaluator(model, model.population, found), self.near)
-            for count in new_events:
+            for count in sorted(new_events):
                 quotas = max(count, FEWEST_EVENTS) * np.array(INJECTIONS)[:, None]
                 self._selections[run, count] = [
                     compressed(found, importance, q, rng) for q in quotas
@@ -129,18 +130,12 @@ class Targets:
         total = sum(len(group) for groups in events.values() for group in groups)
         parts: list[Target] = []
         for run, groups in events.items():
-            sums = [
-                replace(
-                    WeightedSamples.of(self.model, g.flat(), "a new event", "single", len(g)),
-                    stratified=True,
-                )
-                for g in groups
-            ]
-            sums.append(
+            found = (
                 self._selection(injections[run])
                 if injections
                 else self._selections[run, total][close]
             )
+            sums = [replace(event_sums(self.model, groups), stratified=True), found]
             full = Evaluator(self.model, self.model.population, WeightedSamples.joined(sums))
             parts.append(CatalogTarget(full, PICKS))
         if self.observed:
