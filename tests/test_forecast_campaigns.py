@@ -53,3 +53,24 @@ def test_intervals_cover_the_pooled_size():
     covered = sum(goal["n_events_90"][0] <= pooled <= goal["n_events_90"][1] for goal in goals)
     print(pooled, covered, goals)
     assert binomtest(covered, len(goals), 0.9).pvalue > 0.02
+
+
+def test_a_fit_with_spins_and_a_variance_cut_can_be_the_truth(data):
+    events = bhpop.read_events(data / "gwtc3/o3_with_spins")
+    injections = bhpop.read_injections(data / "gwtc3/injections_o3.h5")
+    model = bhpop.model("power-law-peak", spin="gaussian-chi-eff")
+    fit = bhpop.fit(model, events, injections, max_variance=1, effective_draws=500)
+    forecast = bhpop.forecast(fit, sizes=[2 * len(events)], catalogs=4, method="fits")
+    (width,) = forecast.info["hypotheses"][0]["width_90"]["mu_chi_eff"].values()
+    today = np.ptp(np.quantile(fit.posterior["mu_chi_eff"], [0.05, 0.95]))
+    print(forecast.precision(), today)
+    assert not forecast.info["failed"] and width["median"] == pytest.approx(today / 2**0.5, rel=0.3)
+
+
+def test_a_model_that_does_not_evolve_takes_a_shift():
+    fixed = {"mmin": 5, "mmax": 87, "delta_m": 4.8, "beta": 1.1, "sigpp": 4, "lam": 0.04}
+    options = {"sizes": [100], "catalogs": 4, "precision_only": True, "method": "fits"}
+    forecast = bhpop.forecast(bhpop.model("power-law-peak", priors=fixed), shift=20, **options)
+    print(forecast, forecast.precision(), sep="\n")
+    assert forecast.info["effect"]["shift"]["median"] == pytest.approx(20, abs=0.1)
+    assert min(r["sizes"][0]["statistics"]["growth_credibility"] for r in forecast.records) > 0.9

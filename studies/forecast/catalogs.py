@@ -9,7 +9,8 @@ import numpy as np
 
 from bhpop.catalogs.injections import Injections
 from bhpop.likelihood.engine import PosteriorDraws, sample_posterior
-from bhpop.likelihood.proposals.warped import Blend, Distribution, Proposal
+from bhpop.likelihood.proposals.warped import Blend, Proposal
+from bhpop.likelihood.target import Target
 from bhpop.runtime.errors import FitError, ModelError
 from bhpop.runtime.runner import task_generator
 from bhpop.simulators.detector.plans import Run
@@ -102,6 +103,26 @@ def _is_contest(fits: Fits) -> bool:
     return len(fits) == 2 and bool(abs(_log_bayes_factor(fits)) < max(DECISIVE, 4 * error))
 
 
+def _sampled(
+    targets: Sequence[Target],
+    draws: int | np.ndarray,
+    history: Sequence[Fits],
+    rng: np.random.Generator,
+    noise_allowed: bool = True,
+) -> Fits:
+    """Each hypothesis's fit, with so many effective `draws`, started from its earlier ones."""
+    fits = []
+    for place, (target, count) in enumerate(
+        zip(targets, np.resize(draws, len(targets)), strict=True)
+    ):
+        earlier = filter(None, (past[place].proposal for past in history))
+        # One light event can move a lowest mass far below any earlier posterior: add the prior.
+        prior = Proposal.standard(target.model.prior_map.dimensions)
+        start = Blend([prior, *earlier]) if history else None
+        fits.append(sample_posterior(target, count, rng, start=start, noise_allowed=noise_allowed))
+    return fits
+
+
 class ForecastJob:
     """Catalog `number` belongs to each hypothesis in turn; its smaller sizes are its first events.
 
@@ -126,7 +147,8 @@ class ForecastJob:
         counts = sorted([*stepping_stones(n_new, n_observed), *n_new])
         # With no data there is one truth, so a pilot catalog's first events lead up to them all.
         first = 0 if today else counts.index(n_new[0])
-        pilot, self.counts = counts[:first] or [-(-counts[0] // LARGEST_GROWTH)], counts[first:]
+        pilot = [] if today else counts[:first] or [-(-counts[0] // LARGEST_GROWTH)]
+        self.counts = counts[first:]
         self.targets = [Targets(*pair, injections, {*pilot, *counts}, rng) for pair in pairs]
         self.openings = [[today] if today else self._pilot(h, pilot, rng) for h in hypotheses]
 
@@ -135,7 +157,7 @@ class ForecastJob:
         with suppress(FitError, ModelError):
             future, samples = self._future(truth, truth.typical, sizes[-1], rng)
             for size in sizes:
-                history.append(self._rough_fits(future, samples[:size], history, rng))
+                self._lead_up(history, future, samples[:size], rng)
         return history
 
     def _future(
@@ -178,8 +200,7 @@ class ForecastJob:
         wanted[side] = WIDTH_DRAWS if measure else ROUGH_DRAWS
         for count in self.counts:
             if count not in self.n_new:
-                with suppress(FitError):
-                    history.append(self._rough_fits(future, samples[:count], history, rng))
+                self._lead_up(history, future, samples[:count], rng)
                 continue
             fits, counts = self._fits(future, samples[:count], history, wanted, rng)
             history.append(fits)
@@ -192,36 +213,21 @@ class ForecastJob:
             if verify and (len(fits) == 1 or _is_contest(fits)):
                 events = future.reshifted(rng).even_samples(4 * counts.clip(4 * FIRST_SAMPLES))
                 injections = self._injections(rng)
-                full = [
-                    sample_posterior(
-                        targets.of(events, True, injections), FULL_DRAWS, rng, start=start
-                    )
-                    for targets, start in zip(self.targets, self._starts([fits]), strict=True)
-                ]
+                targets = [shared.of(events, True, injections) for shared in self.targets]
+                full = _sampled(targets, FULL_DRAWS, [fits], rng, noise_allowed=False)
                 row["full_statistics"] = statistics_of(full)
                 row["full_width_90"] = _widths(full[side])
             rows.append(row)
         return rows
 
-    def _starts(self, history: Sequence[Fits]) -> list[Distribution | None]:
-        """One light event can move a lowest mass far below any earlier posterior: add the prior."""
-        starts: list[Distribution | None] = []
-        for place, targets in enumerate(self.targets):
-            earlier = filter(None, (fits[place].proposal for fits in history))
-            prior = Proposal.standard(targets.model.prior_map.dimensions)
-            starts.append(Blend([prior, *earlier]) if history else None)
-        return starts
-
-    def _rough_fits(
-        self, future: Future, counts: np.ndarray, history: Sequence[Fits], rng: np.random.Generator
-    ) -> Fits:
+    def _lead_up(
+        self, history: list[Fits], future: Future, counts: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        """Add rough fits of the first events, for later ones to start from."""
         events = future.even_samples(counts)
-        return [
-            sample_posterior(
-                shared.of(events, False), ROUGH_DRAWS, rng, start=s, noise_allowed=True
-            )
-            for shared, s in zip(self.targets, self._starts(history), strict=True)
-        ]
+        with suppress(FitError):
+            targets = [shared.of(events, False) for shared in self.targets]
+            history.append(_sampled(targets, ROUGH_DRAWS, history, rng))
 
     def _fits(
         self,
@@ -236,13 +242,8 @@ class ForecastJob:
         for attempt in range(1, ATTEMPTS + 1):
             events, last = future.even_samples(counts), attempt == ATTEMPTS
             targets = [shared.of(events, close) for shared in self.targets]
-            jobs = zip(
-                targets, wanted.clip(CONTEST_DRAWS * close), self._starts(history), strict=True
-            )
             try:
-                fits = [
-                    sample_posterior(t, n, rng, start=s, noise_allowed=not last) for t, n, s in jobs
-                ]
+                fits = _sampled(targets, wanted.clip(CONTEST_DRAWS * close), history, rng, not last)
                 history, contest = [fits], _is_contest(fits)
                 noisy = any(
                     f.too_noisy

@@ -114,8 +114,8 @@ class _Forecast:
         sizes = sizes or [2 * self.n_observed, 4 * self.n_observed]
         if obstacle and (method == "information" or sizes[-1] > MAX_FITTED_EVENTS):
             raise InputError(
-                f"the information per event does not apply, since {obstacle}; fix that parameter "
-                f"with --fix, or use fits, which reach {MAX_FITTED_EVENTS:,} events"
+                f"the information per event does not apply, since {obstacle}; use fits, which "
+                f"reach {MAX_FITTED_EVENTS:,} events, or --fix that parameter if not the effect"
             )
         if not obstacle and method != "fits":
             pairs = zip(self.hypotheses, self.observed, strict=True)
