@@ -27,7 +27,9 @@ LARGE_FITS = [
     ("power-law-peak", "59, with spins", "--spin", "gaussian-components", "--max-variance", "1"),
 ]
 MODELS = [name for name in BUILT_IN if name not in [fit[0] for fit in LARGE_FITS[:3]]]
-MODELS += [str(path) for path in sorted((ROOT / "examples").glob("*.py"))]
+MODELS += [
+    str(path) for path in sorted(ROOT.glob("examples/*.py")) if "Simulator" not in path.read_text()
+]
 REAL = {
     69: (["gwtc3/o1o2", "gwtc3/o3"], "gwtc3/injections_o1o2o3.h5"),
     59: (["gwtc3/o3"], "gwtc3/injections_o3.h5"),

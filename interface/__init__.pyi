@@ -43,6 +43,7 @@ from .populations.core.mixture import mixture as mixture
 from .populations.core.priors import Parameter as Parameter
 from .populations.model import Model as Model
 from .populations.registry import model as model
+from .populations.simulator import Simulator as Simulator
 from .populations.stellar.models import progenitor_model as progenitor_model
 from .populations.stellar.remnant_table import RemnantTable as RemnantTable
 from .runtime.errors import BhpopError as BhpopError

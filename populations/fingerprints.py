@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from bhpop.populations.core.binaries import BINARY_COLUMNS, binary_columns
+from bhpop.populations.core.formula import Draws, select_draws
+from bhpop.populations.core.population import Population, Values
 from bhpop.populations.model import Model
 from bhpop.populations.validation import probe_columns
 
@@ -14,11 +16,16 @@ DRAWS, BLOCKS = 4, 64
 
 
 def physics(model: Model) -> dict[str, Any]:
-    """A few densities, sums over very many more, and which values the constraint allows."""
+    """A few densities, sums over very many more, and which values the constraint allows.
+
+    A simulator's seeded draws take the place of densities.
+    """
     limits, draws, rng = model.limits, model.draw_prior(DRAWS), np.random.default_rng(0)
 
     def log_density(columns: Mapping[str, np.ndarray]) -> np.ndarray:
-        return np.nan_to_num(model.population.tabulate(columns, draws).astype(float)).clip(-99, 99)
+        population = model.population
+        table = _drawn if population.black_box else Population.tabulate
+        return np.nan_to_num(table(population, columns, draws).astype(float)).clip(-99, 99)
 
     span = limits.min_mass, limits.max_mass, limits.max_redshift
     many = probe_columns(*span)
@@ -37,6 +44,17 @@ def physics(model: Model) -> dict[str, Any]:
         "density_sums": sums.round().tolist(),
         "allowed": hashlib.sha256(model.allowed(values).tobytes()).hexdigest()[:16],
     }
+
+
+def _drawn(population: Population, columns: Values, draws: Draws) -> np.ndarray:
+    """One number for each binary that a simulator draws, which changes with any of its columns."""
+    box, redshift = population.black_box, columns["redshift"]
+    assert box is not None
+    table = population.log_rate_law(redshift, draws)
+    for row, numbers in enumerate(table):
+        drawn = box.draw(np.random.default_rng(0), redshift, select_draws(draws, [row]))
+        numbers += sum(np.sin(k * np.arcsinh(drawn[n])) for k, n in enumerate(sorted(drawn), 20))
+    return table
 
 
 def same_physics(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:

@@ -83,6 +83,12 @@ def check_model(model: Model, draws: Draws, coverage: Limits | None = None) -> N
         _check_spin_normalisation(model, {n: c[inside] for n, c in columns.items()}, draws)
 
 
+def check_for_drawing(model: Model, draws: Draws) -> None:
+    """`check_model`, where no density is needed. A simulator is checked at each of its calls."""
+    if not model.population.black_box:
+        check_model(model, draws)
+
+
 def _check_spin_normalisation(model: Model, columns: Values, draws: Draws) -> None:
     """Otherwise the rate and the evidence would be off by its area."""
     volume = np.prod([np.ptp(SPIN_RANGES[name]) for name in model.population.spin_columns])

@@ -16,7 +16,7 @@ from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from bhpop.catalogs.events import MAX_EVENTS
 from bhpop.populations import registry
 from bhpop.populations.model import Model
-from bhpop.populations.validation import check_model
+from bhpop.populations.validation import check_for_drawing
 from bhpop.runtime.errors import FitError, InputError, require_count, require_positive
 from bhpop.runtime.progress import progress_bar
 from bhpop.runtime.runner import Scheduler, run_tasks, task_generator
@@ -68,7 +68,7 @@ def train_estimator(
     _check_request(model, event_range, minutes, catalogs)
     model = inside_horizon(model, [run.detector for run in plan])
     summaries = Summaries(plan[-1].detector, model.population.spin_columns)
-    check_model(model, model.draw_prior(32))
+    check_for_drawing(model, model.draw_prior(32))
     settings = {"event_range": event_range, "minutes": minutes, "catalogs": catalogs, "seed": seed}
     identity: dict[str, Any] = {
         "model": registry.fingerprint(model),

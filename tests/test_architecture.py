@@ -115,7 +115,10 @@ def test_the_api_reference_is_current():
     assert runpy.run_path(ROOT / "docs/api.py")["reference"]() == (ROOT / "docs/api.md").read_text()
 
 
-@pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.name)
+SHORT_EXAMPLES = sorted(set(ROOT.glob("examples/*.py")) - {ROOT / "examples/hierarchical.py"})
+
+
+@pytest.mark.parametrize("path", SHORT_EXAMPLES, ids=lambda path: path.name)
 def test_the_docs_show_the_examples_that_the_tests_run(path):
     blocks = re.findall(
         r"```python\n(.*?)```", "".join(page.read_text() for page in ROOT.glob("docs/*.md")), re.S

@@ -15,6 +15,7 @@ from bhpop.populations.slots import SPINS
 from bhpop.studies.validation.model_checks import CHECKS, trial_of
 
 EXAMPLES = sorted((Path(__file__).resolve().parents[1] / "examples").glob("*.py"))
+EXAMPLES = [path for path in EXAMPLES if "bhpop.Simulator" not in path.read_text()]
 ROWS = [(name, None) for name in (*BUILT_IN, *EXAMPLES)]
 ROWS += [("truncated", spin) for spin in SPINS if spin != "none"]
 

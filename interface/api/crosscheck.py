@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from bhpop.api.neural import EstimatorChoice, estimator
 from bhpop.likelihood.exact import Likelihood
 from bhpop.populations import registry
+from bhpop.populations.validation import check_model
 from bhpop.reports.tables.study import agreement_table
 from bhpop.reports.tables.text import TextTable
 from bhpop.result import Study, late_report
@@ -75,6 +76,7 @@ def crosscheck(
     sizes = checked_sizes(n_events, catalogs)
     require_count("the number of coverage catalogs", coverage_catalogs, 0, MAX_CATALOGS)
     (make, origin), found = load_function(likelihood, "likelihood"), estimator(network)
+    check_model(found.model, found.model.draw_prior(32))
     for size in sizes:
         require_count("the number of events for this network", size, *found.event_range)
     series = MockSeries(found.model, None, found.plan, sizes, seed)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from bhpop.api.fit import Fit, load_fit
 from bhpop.populations import registry
 from bhpop.populations.model import Model
-from bhpop.populations.validation import check_model
+from bhpop.populations.validation import check_for_drawing, check_model
 from bhpop.reports.tables.study import recovery_table
 from bhpop.reports.tables.text import TextTable
 from bhpop.result import Study, late_report
@@ -96,10 +96,11 @@ def recover(
     fitted = fitted.with_default_redshift(simulated.limits.max_redshift)
     if not fitted.free_parameters:
         raise InputError(f"every parameter of {fitted.name} is fixed: nothing to fit")
-    check_model(fitted, fitted.draw_prior(32))
+    neural = route == "neural" or network is not None
+    (check_for_drawing if neural else check_model)(fitted, fitted.draw_prior(32))
     series = MockSeries(simulated, truths, plan, sizes, seed)
     job = RecoveryJob(series, fitted, same_physics=fitted.population == simulated.population)
-    if route == "neural" or network is not None:
+    if neural:
         from bhpop.api.neural import estimator
 
         network = estimator(network or fitted, model=fitted, detector=plan)

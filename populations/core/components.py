@@ -15,6 +15,7 @@ from bhpop.populations.core.priors import Parameter, as_parameters, with_parents
 from bhpop.runtime.errors import ModelError, unknown
 
 if TYPE_CHECKING:
+    from bhpop.populations.core.black_box import BlackBox
     from bhpop.populations.stellar.population import ProgenitorPopulation
 
 type Change = Callable[[Component], Component]
@@ -96,6 +97,11 @@ class Component:
     @property
     def progenitor_population(self) -> ProgenitorPopulation | None:
         """The stars that a simulator can draw in the place of this density, if any."""
+        return None
+
+    @property
+    def black_box(self) -> BlackBox | None:
+        """The user's function that draws its binaries, if it has that and no density."""
         return None
 
     def among(self, others: tuple[Component, ...]) -> Component:

@@ -30,6 +30,8 @@ FINENESS, BENDS = (1, 4, 16), (0.0, -0.21, -0.13, 0.08, 0.17, 0.27)
 PROBED_DRAWS, TOTAL_TOLERANCE = 16, 0.02
 # Each value of a spin is paired with this many sets of masses and other spins.
 SPIN_NODES, SPIN_PARTNERS = 128, 1024
+# A simulator's binaries at each draw, and the cells in m1 that they are counted in.
+DRAWN, DRAWN_CELLS = 2**16, 64
 MASS_RATIOS = midpoints(RATIO_NODES)
 
 
@@ -70,12 +72,33 @@ def marginals(
     population: Population, draws: Draws, redshift: float, fineness: int = 1, bend: float = 0.0
 ) -> Marginals:
     """With `fineness` times the usual nodes in each mass, which `bend` moves."""
+    if population.black_box:
+        return _drawn_marginals(population, draws, redshift)
     function = partial(_marginals, fineness, np.float32(bend))
     return Marginals(*_for_each(function, population, draws, redshift))
 
 
+def _drawn_marginals(population: Population, draws: Draws, redshift: float) -> Marginals:
+    """Histograms of a simulator's draws. One seed for all keeps its noise out of their spread."""
+    limits, box, z, rows = population.limits, population.black_box, np.array([redshift]), []
+    assert box is not None
+    edges = np.geomspace(limits.min_mass, limits.max_mass, DRAWN_CELLS + 1)
+    for row, log_rate in enumerate(population.log_rate_law(z, draws)[:, 0]):
+        drawn = box.draw(np.random.default_rng(0), z.repeat(DRAWN), select_draws(draws, [row]))
+        mass_1, mass_2 = drawn["mass_1"], drawn["mass_2"]
+        weights = drawn["weight"] * limits.contain(mass_1, mass_2, redshift)
+        shares = weights / (total := weights.sum() + 1e-300)
+        by_mass = np.histogram(mass_1, edges, weights=shares)[0]
+        by_ratio = np.histogram(mass_2 / mass_1, RATIO_NODES, (0, 1), weights=shares)[0]
+        log_total = log_rate + np.log(total / DRAWN)
+        rows.append((log_total, edges, by_mass, RATIO_NODES * by_ratio, shares.max()))
+    return Marginals(*map(np.array, zip(*rows, strict=True)))
+
+
 def needed_fineness(population: Population, draws: Draws) -> int:
     """The least at which no peak of a few of these draws falls between the nodes."""
+    if population.black_box:
+        return 1
     if channels := population.channels.values():
         return max(needed_fineness(channel, draws) for channel in channels)
     probes = select_draws(draws, np.s_[:: draw_count(draws) // PROBED_DRAWS + 1])

@@ -24,10 +24,11 @@ from bhpop.runtime.compute import Precision, kernel, over_some_draws, padded_sli
 from bhpop.runtime.staging import Prepared, Staged
 
 if TYPE_CHECKING:
+    from bhpop.populations.core.black_box import BlackBox
     from bhpop.populations.stellar.population import ProgenitorPopulation
 
 type Values = Mapping[str, Array]
-CHUNK_POINTS = 32768
+CHUNK_POINTS, RATE_POINTS = 32768, 512
 CHUNK_DRAWS = 8
 _STAGING = threading.Lock()
 
@@ -88,6 +89,11 @@ class Population:
         return next(filter(None, (f.progenitor_population for f in self.masses.factors)), None)
 
     @property
+    def black_box(self) -> BlackBox | None:
+        """The function that draws the binaries of a simulator, which has no density."""
+        return next(filter(None, (factor.black_box for factor in self.component.factors)), None)
+
+    @property
     def pairing(self) -> Component:
         """The factors that take a mass, other than `stars`."""
         return Product(tuple(factor for factor in self.masses.factors if factor != self.stars))
@@ -111,6 +117,13 @@ class Population:
         columns = binary_columns(BINARY_COLUMNS, mass_1, mass_2, redshift)
         inside = self.limits.contain(mass_1, mass_2, redshift)
         return jnp.where(inside, self.spinless.log_density(columns, values), -jnp.inf)
+
+    def log_rate_law(self, redshifts: np.ndarray, draws: Draws) -> np.ndarray:
+        """ln of the factors that take no mass, as (draws, redshifts)."""
+        if not self.rate.factors:
+            return np.zeros((draw_count(draws), len(redshifts)))
+        columns = binary_columns(REDSHIFT_COLUMNS, None, None, redshifts)
+        return np.asarray(self.of(self.rate).tabulate(columns, draws, RATE_POINTS), float)
 
     def coarse(self) -> Population:
         """A cheaper approximation, good enough to steer a sampler."""

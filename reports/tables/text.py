@@ -233,9 +233,10 @@ def runs_table(summary: Mapping[str, Any]) -> TextTable:
     ]
     note = (
         f"Rate {summary['rate']:.3g} {DERIVED_UNITS['rate']}; {summary['n_samples']:,} posterior "
-        f"samples and {summary['n_injections']:,} injections give ln L a variance of "
-        f"{summary['log_likelihood_variance']:.2f}."
+        f"samples and {summary['n_injections']:,} injections"
     )
+    variance = summary["log_likelihood_variance"]
+    note += "." if variance is None else f" give ln L a variance of {variance:.2f}."
     header = ("detector", "years", "events", "VT (Gpc³ yr)", "outside the calibrated range")
     return TextTable(header, rows, note)
 

@@ -12,7 +12,7 @@ from bhpop.populations.core.binaries import BINARY_COLUMNS, binary_columns
 from bhpop.populations.core.formula import Draws
 from bhpop.populations.core.marginals import log_total_rate
 from bhpop.populations.model import Model
-from bhpop.populations.validation import check_model
+from bhpop.populations.validation import check_for_drawing
 from bhpop.runtime.compute import threaded, warming_up
 from bhpop.runtime.errors import InputError, require_count, require_positive
 from bhpop.simulators.detector.plans import Run, plan_origin
@@ -90,13 +90,14 @@ def draw_catalog(
     draws = model.complete(values)
     if any(len(column) != 1 for column in draws.values()):
         raise InputError("one catalog takes one value for each parameter")
-    check_model(model, draws)
+    check_for_drawing(model, draws)
 
     @cache
     def total() -> float:
         return log_total_rate(model.population.resolved(draws), draws)[0]
 
-    size = SURVEY_SIZE // (4 if model.population.spin_columns else 1)
+    population = model.population
+    size = SURVEY_SIZE // (4 if population.spin_columns or population.black_box else 1)
     with warming_up(total):
         surveys = [draw_detected(model, draws, size, r.detector, rng, stages) for r in plan]
     log_total = total()

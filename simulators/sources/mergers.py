@@ -22,6 +22,7 @@ from bhpop.simulators.sources.cells import unit_interval
 from bhpop.simulators.sources.density_proposal import DensityProposal
 from bhpop.simulators.sources.progenitor_proposal import ProgenitorProposal
 from bhpop.simulators.sources.selection import Selection
+from bhpop.simulators.sources.simulator_source import SimulatorSource
 from bhpop.simulators.stages import STAGES, Stages
 
 PROPOSALS = 512
@@ -58,12 +59,18 @@ def draw_mergers(
 ) -> Mergers:
     """`count` mergers for each set of `values`: detected ones, or all if there is no detector.
 
-    They have no spins. Detection takes those as isotropic, or else as fully `aligned`.
+    They have spins only if a simulator draws those. Otherwise detection takes the spins as
+    isotropic, or else as fully `aligned`.
     """
     keep_compilations()
     draws = model.complete(values)
     sets = draw_count(draws)
     require_count("the number of mergers", count, 1, MAX_MERGERS // sets)
+    if model.population.black_box:
+        source = SimulatorSource(model, detector, threshold, aligned)
+        columns, log_yearly = source.draw(draws, count, random_generator(seed))
+        mass_1, mass_2, redshift = map(columns.pop, Mergers._fields[:3])
+        return Mergers(mass_1, mass_2, redshift, log_yearly, columns)
     blocks = -(-count // BLOCK)
     needed = -(-count // blocks)
     rows = {name: np.repeat(column, blocks, axis=0) for name, column in draws.items()}
@@ -77,11 +84,9 @@ def draw_mergers(
         block = int(np.argmax(found < needed))
         at = describe_draw(draws, block // blocks)
         raise ModelError(f"{model.name} {_diagnosis(log_yearly[block], detector)}, at {at}")
-    columns = (
-        binaries[:, :, :needed].swapaxes(0, 1).reshape(3, sets, -1)[:, :, :count].astype(float)
-    )
+    table = binaries[:, :, :needed].swapaxes(0, 1).reshape(3, sets, -1)[:, :, :count].astype(float)
     log_yearly = np.logaddexp.reduce(log_yearly.reshape(sets, blocks), axis=1) - math.log(blocks)
-    return Mergers(columns[0], columns[1], columns[2], log_yearly.astype(float))
+    return Mergers(table[0], table[1], table[2], log_yearly.astype(float))
 
 
 def _diagnosis(log_yearly: float, detector: Detector | None) -> str:

@@ -98,7 +98,8 @@ def draw_detected(
     Mergers are drawn as if their spins were fully aligned. Each then gets its spins, and is kept
     by how much of its chance of detection they leave.
     """
-    if not model.population.spin_columns:
+    box = model.population.black_box
+    if not model.population.spin_columns or (box and box.spins):
         return draw_mergers(model, draws, count, detector, rng, stages, threshold)
     detector = detector.for_spins()
     sets, size = draw_count(draws), int(np.clip(3 * count, 1024, 8 * BLOCK))

@@ -20,6 +20,8 @@ def summarise_posterior(
     """What any posterior has, by either route."""
     model, at = curves.model, [rate_redshift(curves.model.limits)]
     described = registry.describe(model) | registry.fingerprint(model)
+    # A simulator's spectra take hundreds of calls, and its draws are among what is described.
+    known = model.population.black_box or (described["built_in"] and not injections)
     return {
         "parameters": curves.posterior.quantiles(),
         **growth_record(curves),
@@ -30,7 +32,7 @@ def summarise_posterior(
         },
         "model": described,
         "data": describe_data(events, injections),
-    } | ({} if described["built_in"] and not injections else {"fingerprint": curves.fingerprint()})
+    } | ({} if known else {"fingerprint": curves.fingerprint()})
 
 
 def summarise_fit(curves: PosteriorCurves, fit: ExactFit) -> dict[str, Any]:

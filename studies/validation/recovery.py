@@ -20,13 +20,13 @@ from bhpop.studies.validation.mock_fits import (
     with_enough_data,
 )
 from bhpop.studies.validation.ranks import LOG_LIKELIHOOD, by_name, calibration, rank
-from bhpop.studies.validation.sizing import MockData
+from bhpop.studies.validation.sizing import PILOT_SAMPLES, MockData
 
 if TYPE_CHECKING:
     from bhpop.sbi_runs.estimator import Estimator
 
 FALSE_ALARM = 0.01
-RANKED_NEURAL_DRAWS = 128
+NEURAL_DRAWS, RANKED_NEURAL_DRAWS = 4 * EFFECTIVE_DRAWS, 128
 
 
 @dataclass(frozen=True)
@@ -49,17 +49,21 @@ class RecoveryJob:
             return likelihood, fit_exactly(
                 likelihood, EFFECTIVE_DRAWS, rng, max_variance=loose
             ).posterior
-        posterior = self.estimator.posterior(data.events, 4 * EFFECTIVE_DRAWS, rng)
+        posterior = self.estimator.posterior(data.events, NEURAL_DRAWS, rng)
         some = self.model.values_of(posterior.spread(RANKED_NEURAL_DRAWS).draws)
         return likelihood, replace(posterior, stats={"log_likelihood": likelihood(some)})
 
     def _recover(
         self, mock: MockCatalog, _: np.ndarray, rng: np.random.Generator
     ) -> dict[str, Any]:
-        likelihood, posterior = with_enough_data(mock, rng, partial(self._posterior, rng))
+        if self.estimator and self.model.population.black_box:
+            events = mock.events(PILOT_SAMPLES, rng)
+            likelihood, posterior = None, self.estimator.posterior(events, NEURAL_DRAWS, rng)
+        else:
+            likelihood, posterior = with_enough_data(mock, rng, partial(self._posterior, rng))
         shared = [name for name in posterior.draws if name in mock.truth]
         ranks = {name: rank(mock.truth[name], posterior[name], rng) for name in shared}
-        if self.same_physics:
+        if likelihood and self.same_physics:
             ranks[LOG_LIKELIHOOD] = rank(
                 likelihood.full(mock.values).log_likelihood[0],
                 posterior.stats["log_likelihood"],

@@ -18,6 +18,8 @@ from bhpop.simulators.mock.catalog import MockCatalog
 TARGET_VARIANCE = 0.15
 PILOT_SAMPLES, PILOT_INJECTIONS = 1000, 100_000
 PREVIEW_EVENTS = 200
+# Without a density there is no pilot, and each sample and injection is given this much.
+USUAL_NOISE = 6.0
 MIN_SAMPLES, MAX_SAMPLES_PER_EVENT, MIN_INJECTIONS = 1000, 200_000, 50_000
 
 
@@ -26,7 +28,7 @@ class MockData(NamedTuple):
 
     events: Catalog
     injections: Injections
-    variance: float  # of ln L at the truth, as the pilot predicts it
+    variance: float | None  # of ln L at the truth, as the pilot predicts it; a simulator has none
 
 
 def _pilot_events(mock: MockCatalog, rng: np.random.Generator) -> tuple[Catalog, np.ndarray]:
@@ -44,6 +46,8 @@ def _pilot_events(mock: MockCatalog, rng: np.random.Generator) -> tuple[Catalog,
 def _pilot(mock: MockCatalog, rng: np.random.Generator) -> tuple[np.ndarray, float]:
     """The relative variance of one sample of each event, and of one injection."""
     model, (events, counts) = mock.model, _pilot_events(mock, rng)
+    if model.population.black_box:
+        return np.where(counts > PILOT_SAMPLES, counts, USUAL_NOISE), USUAL_NOISE
     truth, found = mock.values, mock.campaign.draw(PILOT_INJECTIONS, rng)
     samples = WeightedSamples.of_catalog(model, events, found, "single")
     pilot = Evaluator(model, model.population.resolved(truth), samples)(truth)
@@ -105,5 +109,6 @@ def sized_data(
     event_noise, injection_noise = _pilot(mock, rng)
     counts, injections = _sizes(event_noise, injection_noise, samples, injections, enlargement)
     found = mock.campaign.draw(injections, rng)
-    variance = (event_noise / counts).sum() + len(mock) ** 2 * injection_noise / injections
-    return MockData(mock.events(counts, rng), found, float(variance))
+    variance = float((event_noise / counts).sum() + len(mock) ** 2 * injection_noise / injections)
+    known = not mock.model.population.black_box
+    return MockData(mock.events(counts, rng), found, variance if known else None)

@@ -1,0 +1,194 @@
+"""Models with draws and no density, against the same physics given as a density."""
+
+import runpy
+from dataclasses import replace
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.stats import ks_2samp
+
+import bhpop
+from bhpop.cli import main
+from bhpop.populations import registry
+from bhpop.populations.core.marginals import marginals
+from bhpop.simulators.detector.sensitivity import find_detector
+from bhpop.simulators.sources.spins import draw_detected
+
+EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+SIMULATOR = bhpop.model(EXAMPLES / "simulator.py")
+PRIORS = {name: SIMULATOR.parameters[name] for name in ("m_peak", "width")}
+OPTIONS = {"parameters": PRIORS, "rate": SIMULATOR.rate, "mass_range": (3, 100)}
+
+
+@bhpop.density
+def log_normal_pair(mass_1, mass_2, m_peak, width):
+    scores = jnp.log(mass_1 / m_peak) ** 2 + jnp.log(mass_2 / m_peak) ** 2
+    return jnp.exp(-scores / (2 * width**2)) / (jnp.pi * width**2 * mass_1 * mass_2)
+
+
+DENSITY = bhpop.Model("log-normal", log_normal_pair, **OPTIONS)
+
+
+def plain(rng, redshift, m_peak, width):
+    return SIMULATOR.mass.formula.function(rng, redshift, m_peak, width)
+
+
+def weighted(rng, redshift, m_peak, width):
+    """Drawn too widely, and with (1 + z)^0.7 of the rate in the weights."""
+    drawn = plain(rng, redshift, m_peak, 1.3 * width)
+    scores = sum(np.log(mass / m_peak) ** 2 for mass in drawn.values()) / (2 * width**2)
+    return drawn | {"weight": 1.69 * np.exp(scores / 1.69 - scores) * (1 + redshift) ** 0.7}
+
+
+def spinning(rng, redshift, m_peak, width):
+    return plain(rng, redshift, m_peak, width) | {"chi_eff": rng.normal(0.4, 0.1, len(redshift))}
+
+
+def with_spin_law(model):
+    spin = {"mu_chi_eff": 0.4, "sigma_chi_eff": 0.1}
+    return bhpop.model(model, spin="gaussian-chi-eff", priors=spin)
+
+
+@pytest.mark.parametrize("case", ["plain", "weighted", "own spins", "spin law"])
+def test_detections_are_those_of_the_density(case):
+    draw = {"weighted": weighted, "own spins": spinning}.get(case, plain)
+    simulator = bhpop.Simulator("same", draw, **OPTIONS)
+    simulator = with_spin_law(simulator) if case == "spin law" else simulator
+    density = with_spin_law(DENSITY) if "spin" in case else DENSITY
+    values, rng = {"m_peak": [12, 30], "width": [0.6, 0.3]}, np.random.default_rng(0)
+    ours, exact = (
+        draw_detected(m, m.complete(values | {"kappa": kappa}), 4000, find_detector("o3"), rng)
+        for m, kappa in ((simulator, 2.0 if case == "weighted" else 2.7), (density, 2.7))
+    )
+    assert ours.log_yearly == pytest.approx(exact.log_yearly, abs=0.04)
+    for row in range(2):
+        assert len(np.unique(ours.mass_1[row])) > 0.985 * 4000
+        for name, column in exact.columns(row).items():
+            assert ks_2samp(ours.columns(row)[name], column).pvalue > 1e-3, name
+
+
+def test_the_total_rate_and_the_spectrum_are_those_of_the_density():
+    draws = DENSITY.complete({"m_peak": [8, 30], "width": [0.7, 0.3]})
+    ours, exact = (marginals(m.population, draws, 0.5) for m in (SIMULATOR, DENSITY))
+    assert ours.log_total == pytest.approx(exact.log_total, abs=0.01)
+    assert ours.ratio_density == pytest.approx(exact.ratio_density, abs=0.12)
+    for share in (0.1, 0.5, 0.99):
+        assert ours.mass_quantile(share) == pytest.approx(exact.mass_quantile(share), rel=0.02)
+
+
+def test_the_heavier_hole_keeps_its_own_spin():
+    def draw(rng, redshift, m_peak, width):
+        drawn = plain(rng, redshift, m_peak, width)
+        for n in "12":
+            drawn[f"a_{n}"] = drawn[f"cos_tilt_{n}"] = np.tanh(drawn[f"mass_{n}"] / 50)
+        return drawn
+
+    model = bhpop.Simulator("tied", draw, **OPTIONS)
+    found = draw_detected(
+        model, model.complete(), 50, find_detector("o3"), np.random.default_rng(0)
+    )
+    assert (found.mass_1 > found.mass_2).all() and "chi_p" in found.spins
+    assert found.spins["a_1"] == pytest.approx(np.tanh(found.mass_1 / 50))
+    assert found.spins["cos_tilt_2"] == pytest.approx(np.tanh(found.mass_2 / 50))
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        (lambda m: {"mass_2": m * np.nan}, "returns mass_2 = NaN"),
+        (lambda m: {"mass_1": -m}, "returns mass_1 = -"),
+        (lambda m: {"mass_1": m[1:]}, "wrong shape: mass_1"),
+        (lambda m: {"weights": m}, "unknown column 'weights'"),
+        (lambda m: {"weight": m * np.inf}, "returns weight = inf"),
+        (lambda m: {"weight": 0 * m}, "almost no detectable binaries"),
+        (lambda m: {"chi_eff": 0 * m + 2}, "returns chi_eff = 2"),
+        (lambda m: {"chi_eff": 0 * m}, "in some calls only"),
+        (lambda m: {"a_1": 0 * m}, "a_1, which is none of"),
+        (lambda m: {"mass_1": m.astype(str)}, "not real numbers"),
+        (lambda m: {"mass_1": 10 * m}, "outside 2 to 100 M☉"),
+        (lambda m: 1 / 0, r"test_simulators.py, line \d+\) failed with ZeroDivisionError"),
+    ],
+)
+def test_a_fault_is_reported_with_the_parameters_that_caused_it(fault, cause):
+    def draw(rng, redshift, m_peak):
+        mass = np.full(len(redshift), m_peak)
+        return {"mass_1": mass, "mass_2": mass} | (fault(mass) if m_peak > 30 else {})
+
+    model = bhpop.Simulator("faulty", draw, parameters={"m_peak": "Uniform(8, 40)"})
+    rng = np.random.default_rng(0)
+    with pytest.raises(bhpop.BhpopError, match=f"{cause}.*m_peak = 33"):
+        draw_detected(model, model.complete({"m_peak": 33}), 1, find_detector("o3"), rng)
+
+
+def test_a_simulator_must_follow_its_generator_and_name_its_arguments():
+    for draw, cause in (
+        (lambda rng, redshift: plain(np.random.default_rng(), redshift, 9, 1), "the same seed"),
+        (lambda rng, z: None, "must be rng and redshift"),
+        (lambda rng, redshift, slope: None, "'slope', which is not among parameters"),
+        (lambda rng, redshift: (redshift, redshift), "must return a dict"),
+    ):
+        with pytest.raises(bhpop.BhpopError, match=cause):
+            bhpop.Simulator("wrong", draw, parameters={}, rate=SIMULATOR.rate)
+
+
+def test_a_fingerprint_follows_the_draws():
+    def shifted(rng, redshift, m_peak, width):
+        return plain(rng, redshift, 1.002 * m_peak, width)
+
+    own, same, other = (
+        registry.fingerprint(replace(model, name="one"))
+        for model in (SIMULATOR, *(bhpop.Simulator("x", f, **OPTIONS) for f in (plain, shifted)))
+    )
+    assert not registry.difference(own, same) and "other physics" in registry.difference(own, other)
+
+
+def test_a_mock_is_fitted_by_the_density_and_what_needs_one_names_the_way_on(tmp_path, capsys):
+    model, out = f"--model {EXAMPLES / 'simulator.py'}", f"--no-report --out {tmp_path}"
+    assert main(f"simulate {model} --set m_peak=20 --rate 20 {out}/mock".split()) == 0
+    events = bhpop.read_events(tmp_path / "mock")
+    injections = bhpop.read_injections(tmp_path / "mock/injections.h5")
+    fit = bhpop.fit(DENSITY, events, injections, effective_draws=100)
+    for name, truth in {"m_peak": 20, "width": 0.4, "rate": 20}.items():
+        assert abs(fit.posterior[name].mean() - truth) < 3 * fit.posterior[name].std()
+    data = f"--events {tmp_path}/mock --injections {tmp_path}/mock/injections.h5"
+    for command in (f"fit {data}", "recover", "forecast --shift 5"):
+        assert main(f"{command} {model} {out}/none".split()) == 1
+        assert "has none. Use `bhpop train`" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("q", "spin", "expected"),
+    [
+        (1, 0, (0.95173, 0.68646, 0)),
+        (0.5, 0, (0.96045, 0.62341, 156.7)),
+        (0.5, 0.7, (0.96045, 0.69190, 1365.1)),
+    ],
+)
+def test_the_remnants_of_the_example_are_those_of_precession(q, spin, expected):
+    example = runpy.run_path(EXAMPLES / "hierarchical.py")
+    spins = np.zeros((2, 3, 1))
+    spins[0, 0] = spin
+    binary = example["Binaries"](np.array([[1], [q]]) / (1 + q), spins)
+    found = example["remnant_mass"](binary), example["remnant_spin"](binary)
+    assert np.hstack([*found, example["kick"](binary, 0)]) == pytest.approx(expected, rel=3e-4)
+
+
+@pytest.mark.validate
+def test_a_simulator_is_trained_inferred_and_recovered(tmp_path):
+    model, out = f"--model {EXAMPLES / 'simulator.py'}", f"--out {tmp_path}"
+    sizes, network = "--min-events 50 --max-events 100", f"--estimator {tmp_path}/network"
+    assert main(f"train {model} {sizes} --minutes 4 {out}/network".split()) == 0
+    assert main(f"simulate {model} --n-events 100 --no-report {out}/mock".split()) == 0
+    assert main(f"infer {model} {network} --events {tmp_path}/mock {out}/neural".split()) == 0
+    neural = bhpop.load_fit(tmp_path / "neural", EXAMPLES / "simulator.py")
+    events = bhpop.read_events(tmp_path / "mock")
+    exact = bhpop.fit(DENSITY, events, bhpop.read_injections(tmp_path / "mock/injections.h5"))
+    print(neural, exact, sep="\n")
+    for name, draws in neural.posterior.draws.items():
+        assert draws.mean() == pytest.approx(exact.posterior[name].mean(), abs=0.5 * draws.std())
+        assert draws.std() == pytest.approx(exact.posterior[name].std(), rel=0.25)
+    assert main(f"recover {model} {network} --catalogs 40 {out}/recovery".split()) == 0
+    recovery = bhpop.load_recovery(tmp_path / "recovery")
+    assert recovery.info["calibrated"] and recovery.info["failed"] < 3
