@@ -47,23 +47,12 @@ class ProductTarget(Target):
     """Independent sets of events, each with its own selection term."""
 
     def __init__(self, parts: Sequence[Target]) -> None:
-        full, surrogate = (partial(self._product, version) for version in ("full", "surrogate"))
+        # A method here would make a cycle, and its samples would wait for the garbage collector.
+        full, surrogate = (partial(_product, parts, version) for version in ("full", "surrogate"))
         super().__init__(
             parts[0].model, full, surrogate, [p for part in parts for p in part.places]
         )
         self.parts = parts
-
-    def _product(self, version: str, draws: Draws) -> Evaluation:
-        each: list[Evaluation] = [getattr(part, version)(draws) for part in self.parts]
-        shares = np.array([len(part.places) for part in self.parts]) / len(self.places)
-        return Evaluation(
-            np.sum([e.log_likelihood for e in each], axis=0),
-            np.sum([e.variance for e in each], axis=0),
-            np.hstack([e.effective_samples for e in each]),
-            1 / (shares**2 @ [1 / e.effective_injections for e in each]),
-            np.logaddexp.reduce([e.log_detections for e in each]),
-            np.hstack([e.event_log_likelihood for e in each]),
-        )
 
     def focus(self, draws: Draws, rng: np.random.Generator) -> None:
         for part in self.parts:
@@ -79,6 +68,19 @@ class ProductTarget(Target):
     def grow(self) -> None:
         for part in self.parts:
             part.grow()
+
+
+def _product(parts: Sequence[Target], version: str, draws: Draws) -> Evaluation:
+    each: list[Evaluation] = [getattr(part, version)(draws) for part in parts]
+    sizes = np.array([len(part.places) for part in parts])
+    return Evaluation(
+        np.sum([e.log_likelihood for e in each], axis=0),
+        np.sum([e.variance for e in each], axis=0),
+        np.hstack([e.effective_samples for e in each]),
+        1 / ((sizes / sizes.sum()) ** 2 @ [1 / e.effective_injections for e in each]),
+        np.logaddexp.reduce([e.log_detections for e in each]),
+        np.hstack([e.event_log_likelihood for e in each]),
+    )
 
 
 def function_target(model: Model, function: Callable[[Draws], Any]) -> Target:

@@ -1,7 +1,9 @@
 """Forecasts at small size, against closed forms where there are any."""
 
+import gc
 import json
 import shutil
+import weakref
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -221,6 +223,8 @@ def test_a_scan_resumes_and_opens_again(tmp_path, monkeypatch):
     again = bhpop.load_forecast(scan.save(tmp_path / "out"))
     assert repr(again) == repr(scan) and len(again.forecasts[1].records) == 6
     assert again.plot().axes[0].has_data()
+    sizes, powers = again.forecasts[0].plot_power().axes[0].lines[0].get_data()
+    assert np.interp(0.9, powers, sizes) == pytest.approx(small["n_events"], rel=0.04)
     monkeypatch.setattr(information.PoolJob, "__call__", None)
     assert repr(bhpop.forecast(model, **options)) == repr(scan)
 
@@ -237,14 +241,20 @@ def test_no_quick_fit_starts_from_a_catalog_under_a_quarter_of_its_size(observed
 
 
 def test_only_a_pilot_catalog_is_fitted_from_the_prior(monkeypatch):
-    cold, sample = [], catalogs.sample_posterior
+    cold, sample, alive = [], catalogs.sample_posterior, weakref.WeakValueDictionary()
 
     def watched(target, *arguments, start, **options):
         cold.extend([len(target.places)] * (start is None))
+        alive[id(target)] = target
         return sample(target, *arguments, start=start, **options)
 
     monkeypatch.setattr(catalogs, "sample_posterior", watched)
-    study = bhpop.forecast(MODEL, sizes=[40], catalogs=3, method="fits")
+    gc.disable()
+    try:
+        study = bhpop.forecast(MODEL, sizes=[40], catalogs=3, method="fits")
+        assert not alive, "a finished fit's samples must not wait for the garbage collector"
+    finally:
+        gc.enable()
     assert cold == [10] and not study.info["failed"]
     assert len({record["sizes"][0]["years"] for record in study.records}) == 3
 

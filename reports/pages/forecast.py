@@ -26,14 +26,18 @@ GAPS = (
 SCAN = "What each combination needs, with 90% intervals. Those beyond the sizes tried are left out."
 
 
+def _power_curve(test: Summary) -> tuple[Any, ...]:
+    """It goes through the sizes found for each goal, which a straight line would miss."""
+    columns = [[row[key] for row in test["by_size"].values()] for key in ("power", "error")]
+    goals = [(goal, at) for goal, at in test["reach"].items() if at and not at["or_fewer"]]
+    return *columns, *((at["n_events"], float(goal) / 100) for goal, at in goals)
+
+
 def power_figure(summary: Summary) -> Figure:
     """Each test's power against catalog size."""
     panels = {
         f"If {outlook['label']} is true": {
-            label: tuple(
-                [row[key] for row in test["by_size"].values()] for key in ("power", "error")
-            )
-            for label, test in tables.curves(summary, outlook).items()
+            label: _power_curve(test) for label, test in tables.curves(summary, outlook).items()
         }
         for outlook in summary["hypotheses"]
     }

@@ -12,17 +12,21 @@ from scipy.stats import kstwo
 from bhpop.reports.plots.style import grid, legend, line_style, logarithmic, styled
 
 SIZE_LABEL = "Events in the catalog"
-# By label: values at each size, with their errors or None.
+# By label: values at each size; their errors or None; and any (size, value) that the line passes.
 type Series = Mapping[str, tuple[Any, ...]]
 
 
 def _against_size(axes: Axes, sizes: Sequence[int], series: Series) -> list[Any]:
     handles = []
-    for index, (values, errors) in enumerate(series.values()):
-        # Error bars stand side by side, so that none hides another.
-        places = np.multiply(sizes, 1.02 ** (index - (len(series) - 1) / 2) if errors else 1)
+    for index, (values, errors, *passed) in enumerate(series.values()):
+        bars = errors or np.zeros(len(sizes))
+        rows = sorted([*zip(sizes, values, bars, strict=True), *((*point, 0) for point in passed)])
+        places, heights, bars = np.array(rows, float).T
         style = {"marker": "os^vD"[index % 5], "ms": 4, **line_style(index)}
-        handles.append(axes.errorbar(places, values, errors, **style))
+        style["markevery"] = np.isin(places, sizes)
+        # Error bars stand side by side, so that none hides another.
+        places *= 1.02 ** (index - (len(series) - 1) / 2) if errors else 1
+        handles.append(axes.errorbar(places, heights, bars if errors else None, **style))
     logarithmic(axes, "x", min(sizes) / 1.2, max(sizes) * 1.2)
     axes.set_xticks(sizes)
     axes.set_xlabel(SIZE_LABEL)
