@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bhpop.populations.core.formula import Draws, draw_count
 from bhpop.populations.model import Model
 from bhpop.runtime.runner import task_generator
 from bhpop.runtime.storage.checkpoint import Checkpoint
@@ -34,6 +35,19 @@ def simulate_summaries(
     """Prior draws as latent rows, and the features of (catalogs, events) that they give."""
     latent = model.draw_latent(shape[0], rng)
     values = model.prior_map.values(latent)
+    return latent, simulate_features(model, plan, summaries, values, shape[1], rng)[0]
+
+
+def simulate_features(
+    model: Model,
+    plan: Sequence[Run],
+    summaries: Summaries,
+    values: Draws,
+    n_events: int,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """A catalog's features for each draw, and ln(detections), in the model's own normalisation."""
+    shape = draw_count(values), n_events
     factors = {
         name: rng.lognormal(0, own, shape) * rng.lognormal(0, shared, (shape[0], 1))
         for name, (own, shared) in WIDTH_SCATTER.items()
@@ -48,7 +62,7 @@ def simulate_summaries(
         for start in range(0, len(rows[0]), 1000):
             some = tuple(axis[start : start + 1000] for axis in rows)
             features[some] = summaries.of_data(batch.data.rows(some), run.detector, rng)
-    return latent, features
+    return features, np.logaddexp.reduce(odds, axis=1)
 
 
 @dataclass(frozen=True)

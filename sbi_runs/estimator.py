@@ -128,7 +128,7 @@ class Estimator:
                 f"time of {fault}; pass the events' own --injections, or train a network for "
                 "their runs"
             )
-        self.familiarity.require(events, features, self.summaries.names)
+        self.familiarity.require(events, features, self.summaries.names, self._way_on)
 
     def _same_runs(self, runs: Sequence[tuple[str, Any]], key: Any = attrgetter("tag")) -> bool:
         """Whether (`key` of a detector, years) give each detector its own share of the time."""
@@ -139,19 +139,30 @@ class Estimator:
         self, events: Catalog, count: int = 10_000, seed: int | np.random.Generator = 0
     ) -> Posterior:
         """Uncorrected draws: nothing here consults the likelihood."""
+        latent = self.latent_draws(events, count, random_generator(seed))
+        return Posterior(self.model.reported(self.model.prior_map.values(latent)))
+
+    def latent_draws(self, events: Catalog, count: int, rng: np.random.Generator) -> np.ndarray:
+        """The same, as rows of the priors' unit normals."""
         require_count("the number of draws", count, 1, MAX_DRAWS)
         require_read(events, Catalog, "read_events")
         features = self.summaries.of_events(events)
         self.require_familiar(events, features)
-        latent = self.given(features).draw_allowed(count, random_generator(seed))
+        latent = self.given(features).draw_allowed(count, rng)
         means = np.abs(latent[:ROWS_AT_ONCE].mean(axis=0))
         if count > 100 and means.max() > MAX_MEAN_SCORE:
             raise InputError(
                 f"these events push {self.model.latent_names()[means.argmax()]} far into its "
                 "prior's tail, where the network has seen almost no catalogs; check the data, or "
-                "pass --injections"
+                + self._way_on
             )
-        return Posterior(self.model.reported(self.model.prior_map.values(latent)))
+        return latent
+
+    @property
+    def _way_on(self) -> str:
+        if self.model.population.black_box:
+            return "train again, with priors and physics that cover them"
+        return "pass --injections to correct the draws with the exact likelihood"
 
     def require_match(self, model: Model | None, plan: Sequence[Run] | None, place: str) -> None:
         """Refuse a model or runs other than its own."""

@@ -71,9 +71,10 @@ class OutOfDistributionCheck:
         """From an estimator's settings."""
         return cls(**{name: np.array(values, float) for name, values in stored.items() if values})
 
-    def require(self, events: Catalog, features: np.ndarray, names: Sequence[str]) -> None:
+    def require(
+        self, events: Catalog, features: np.ndarray, names: Sequence[str], cure: str
+    ) -> None:
         """Refuse a size, an event or a whole catalog outside the simulations."""
-        cure = "pass --injections to correct the draws with the exact likelihood"
         if not self.sizes[0] <= len(events) <= self.sizes[-1]:
             raise InputError(
                 f"the network was trained on {self.sizes[0]:.0f} to {self.sizes[-1]:.0f} events, "

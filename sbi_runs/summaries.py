@@ -12,6 +12,7 @@ from scipy.stats import qmc
 from bhpop.catalogs.events import Catalog
 from bhpop.populations.core.binaries import (
     EFFECTIVE_SPINS,
+    chirp_mass,
     log_primary_over_chirp,
     with_effective_spins,
 )
@@ -69,6 +70,20 @@ class Summaries:
         names = [f"{kind}{name}" for g in groups for kind in ("", "width in ") for name in g]
         pairs = combinations(self._quantities[:4], 2)
         return names + [f"correlation of {a} with {b}" for a, b in pairs]
+
+    def estimates(self, features: np.ndarray) -> dict[str, np.ndarray]:
+        """Each event's typical source-frame masses, in M☉, mass ratio, redshift and spins."""
+        means = []
+        for name in self._quantities:
+            centre, spread = SCALES[name][0]
+            means.append(centre + spread * features[..., self.names.index(name)].astype(float))
+        mass_1, mass_2, stretch = np.exp(means[:3])
+        return {
+            "mass_1": mass_1,
+            "chirp_mass": chirp_mass(mass_1, mass_2),
+            "mass_ratio": mass_2 / mass_1,
+            "redshift": np.expm1(stretch),
+        } | dict(zip(EFFECTIVE_SPINS, means[3:], strict=False))
 
     def of_events(self, events: Catalog) -> np.ndarray:
         """(events, features)."""

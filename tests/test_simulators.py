@@ -3,11 +3,12 @@
 import runpy
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy.stats import ks_2samp
+from scipy.stats import ks_2samp, kstest
 
 import bhpop
 from bhpop.cli import main
@@ -15,6 +16,8 @@ from bhpop.populations import registry
 from bhpop.populations.core.marginals import marginals
 from bhpop.simulators.detector.sensitivity import find_detector
 from bhpop.simulators.sources.spins import draw_detected
+from bhpop.studies.posterior.likeness import likeness
+from bhpop.studies.posterior.simulator_checks import _Simulations
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 SIMULATOR = bhpop.model(EXAMPLES / "simulator.py")
@@ -175,6 +178,38 @@ def test_the_remnants_of_the_example_are_those_of_precession(q, spin, expected):
     assert np.hstack([*found, example["kick"](binary, 0)]) == pytest.approx(expected, rel=3e-4)
 
 
+def test_the_likeness_test_finds_a_peak_and_holds_its_false_alarms():
+    rng = np.random.default_rng(0)
+    pool = {name: rng.normal(size=5000) for name in "ab"}
+    own = [likeness({n: rng.normal(size=40) for n in "ab"}, pool, rng) for _ in range(12)]
+    assert kstest([found["p_value"] for found in own], "uniform").pvalue > 0.01
+    peaked = np.append(rng.normal(size=80), rng.normal(1.5, 0.05, 20))
+    found = likeness({"a": rng.normal(size=100), "b": peaked}, pool, rng)
+    assert not found["passes"] and found["quantity"] == "b"
+    assert 1.2 < found["range"][0] < 1.5 < found["range"][1] < 1.8 and found["observed"] >= 18
+
+
+@pytest.mark.parametrize("bias", [0, 0.2])
+def test_calibration_near_a_posterior_passes_the_exact_one_and_finds_a_bias(bias, monkeypatch):
+    """Events are unit normals about a mean that has a unit normal prior."""
+    rng = np.random.default_rng(0)
+
+    def given(events):
+        centre, width = events.sum() / (len(events) + 1) + bias, (len(events) + 1) ** -0.5
+        return SimpleNamespace(draw_allowed=lambda n, rng: rng.normal(centre, width, (n, 1)))
+
+    def at(_, truths, count):
+        return [truths[:, None] + rng.normal(size=(len(truths), count, 1))]
+
+    monkeypatch.setattr(_Simulations, "at", at)
+    model = SimpleNamespace(latent_names=lambda: ["mean"])
+    network = SimpleNamespace(given=given, event_range=(20, 500), model=model)
+    found = _Simulations(network, rng, None).calibration(rng.normal(1.5, 1, (100, 1)))
+    assert found["passes"] == (not bias)
+    # The biased truths take up half of the bias.
+    assert found["parameters"]["mean"]["offset"] == pytest.approx(bias * 10 / 2, abs=0.2)
+
+
 @pytest.mark.validate
 def test_a_simulator_is_trained_inferred_and_recovered(tmp_path):
     model, out = f"--model {EXAMPLES / 'simulator.py'}", f"--out {tmp_path}"
@@ -186,6 +221,8 @@ def test_a_simulator_is_trained_inferred_and_recovered(tmp_path):
     events = bhpop.read_events(tmp_path / "mock")
     exact = bhpop.fit(DENSITY, events, bhpop.read_injections(tmp_path / "mock/injections.h5"))
     print(neural, exact, sep="\n")
+    assert "rate" in neural.posterior.draws and (tmp_path / "neural/predictions.png").exists()
+    assert neural.info["checks"]["likeness"]["passes"]
     for name, draws in neural.posterior.draws.items():
         assert draws.mean() == pytest.approx(exact.posterior[name].mean(), abs=0.5 * draws.std())
         assert draws.std() == pytest.approx(exact.posterior[name].std(), rel=0.25)

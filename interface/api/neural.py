@@ -18,6 +18,7 @@ from bhpop.runtime.errors import InputError
 from bhpop.runtime.runner import Scheduler
 from bhpop.sbi_runs.estimator import SHIPPED_FOLDER, Estimator
 from bhpop.simulators.detector.plans import PlanChoice, make_plan
+from bhpop.studies.posterior.simulator_checks import checked_posterior
 from bhpop.studies.posterior.summary import summarise_posterior
 from bhpop.studies.validation.two_routes import corrected
 
@@ -118,16 +119,18 @@ def infer(
     *,
     draws: int | None = None,
     seed: int = 0,
+    scheduler: Scheduler = None,
 ) -> Fit:
     """Draw from a neural posterior, corrected by the exact likelihood or not.
 
     With `injections`, the result is an exact fit. Without, the draws are uncorrected, and a catalog
-    unlike the simulations is refused.
+    unlike the simulations is refused. A `Simulator` is run at each draw, for a rate and checks.
 
     Args:
         network: Anything that `bhpop.estimator` takes.
-        draws: Effective draws if corrected (2,000), and draws if not (10,000).
+        draws: Effective draws if corrected (2,000), and draws if not (10,000; a simulator 1,000).
         seed: Of the random numbers.
+        scheduler: For a simulator: the address of a Dask scheduler, or in Python a cluster.
     """
     found, rng = estimator(network), random_generator(seed)
     if injections is not None:
@@ -138,7 +141,12 @@ def infer(
         result = Fit.of(exact, draws, seed, sampler="neural")
         result.info |= {"corrected": True, "network": report | {"training": found.training}}
         return result
-    posterior = found.posterior(events, 10_000 if draws is None else draws, rng)
+    checks = None
+    if found.model.population.black_box:
+        draws = 1000 if draws is None else draws
+        posterior, checks = checked_posterior(found, events, draws, rng, scheduler)
+    else:
+        posterior = found.posterior(events, 10_000 if draws is None else draws, rng)
     result = Fit(found.model, posterior, {}, events)
     result.info = summarise_posterior(result, events, None) | {
         "corrected": False,
@@ -147,4 +155,5 @@ def infer(
         "diagnostics": {},
         "network": {"training": found.training},
     }
+    result.info |= {"checks": checks} if checks else {}
     return result

@@ -11,10 +11,11 @@ from bhpop.populations.core.binaries import Limits
 from bhpop.populations.core.quadrature import rate_redshift
 from bhpop.reports.pages.page import Page, Plot
 from bhpop.reports.plots.corner import corner_figure
-from bhpop.reports.plots.curves import Bands, band_figure, spectrum_figure
+from bhpop.reports.plots.curves import Bands, band_figure, predictions_figure, spectrum_figure
 from bhpop.reports.plots.style import AXIS_LABELS, RATE_UNIT
 from bhpop.reports.tables.text import (
     TextTable,
+    checks_note,
     comparison_table,
     growth_finding,
     interval,
@@ -30,6 +31,8 @@ type Summary = Mapping[str, Any]
 PROGENITOR_LABEL = "Progenitor mass (M☉)"
 # A spline's coefficients would fill a corner plot with thousands of panels.
 LONGEST_VECTOR = 12
+# Further down, a simulator's histogram runs out of draws, which would look like a cut-off.
+DRAWN_DEPTH = 1000
 BAND = "median and 90% credible band"
 
 
@@ -49,7 +52,11 @@ def _bands(
 
 def mass_spectrum_figure(fit: PosteriorCurves, redshifts: Sequence[float] | None = None) -> Figure:
     """dR/dm1."""
-    return spectrum_figure(_bands(fit, PosteriorCurves.mass_spectrum, redshifts))
+    figure = spectrum_figure(_bands(fit, PosteriorCurves.mass_spectrum, redshifts))
+    if fit.population.black_box:
+        low, high = figure.axes[0].get_ylim()
+        figure.axes[0].set_ylim(max(low, high / DRAWN_DEPTH), high)
+    return figure
 
 
 def mass_ratio_figure(fit: PosteriorCurves) -> Figure:
@@ -153,15 +160,32 @@ def _uncorrected_page(fit: PosteriorCurves, summary: Summary) -> Page:
     return Page(f"Neural posterior of {fit.model.name}", answer, [plot], tables)
 
 
-def fit_page(fit: PosteriorCurves, summary: Summary) -> Page:
-    """The report of `fit` and `infer`."""
-    if summary.get("corrected") is False:
-        return _uncorrected_page(fit, summary)
+def _simulator_page(fit: PosteriorCurves, summary: Summary) -> Page:
+    answer = f"{_rate_answer(fit, summary)}. {checks_note(summary)} {prior_note(summary)}"
+    predicted = "Each event's typical value, against catalogs simulated from the posterior."
+    plots = [
+        Plot("mass_spectrum", mass_spectrum_figure(fit), f"The primary-mass spectrum: {BAND}."),
+        Plot("corner", posterior_figure(fit), "The posterior; contours hold 50% and 90%."),
+        Plot("mass_ratio", mass_ratio_figure(fit), f"The mass-ratio distribution: {BAND}."),
+        Plot("predictions", predictions_figure(summary["checks"]["predictions"]), predicted),
+    ]
+    tables = {"Parameters": parameter_table(summary), "Model": _described_model_table(fit, summary)}
+    return Page(f"Neural posterior of {fit.model.name}", answer, plots, tables)
+
+
+def _rate_answer(fit: PosteriorCurves, summary: Summary) -> str:
     median, low, high = interval(summary["parameters"]["rate"])
-    answer = (
+    return (
         f"Under {fit.model.name}, these {len(summary['data']['events'])} events give a merger rate "
         f"of {median} ({low} to {high}) {RATE_UNIT} at z = {rate_redshift(fit.model.limits):g}"
     )
+
+
+def fit_page(fit: PosteriorCurves, summary: Summary) -> Page:
+    """The report of `fit` and `infer`."""
+    if summary.get("corrected") is False:
+        return (_simulator_page if "checks" in summary else _uncorrected_page)(fit, summary)
+    answer = _rate_answer(fit, summary)
     if summary["growth_credibility"] is not None:
         answer += f", and {growth_finding(summary)}"
     plots = [

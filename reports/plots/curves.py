@@ -9,7 +9,9 @@ from matplotlib.figure import Figure
 
 from bhpop.reports.plots.style import (
     AXIS_LABELS,
+    COLOURS,
     RATE_UNIT,
+    grid,
     legend,
     line_style,
     logarithmic,
@@ -72,6 +74,22 @@ def draw_bands(
 def spectrum_figure(bands: Bands, truth: tuple[np.ndarray, np.ndarray] | None = None) -> Figure:
     """Bands of dR/dm1, on logarithmic axes."""
     return band_figure(bands, AXIS_LABELS["mass_1"], SPECTRUM_LABEL, "xy", truth)
+
+
+@styled
+def predictions_figure(bands: Bands) -> Figure:
+    """Cumulative distributions: a band of the sorted predicted values, and the observed ones."""
+    figure, panels = grid(-(-len(bands) // 2), 2)
+    for axes, (name, band) in zip(panels, bands.items(), strict=False):
+        area = axes.fill_betweenx(band["x"], band["q05"], band["q95"], color=COLOURS[0], alpha=0.3)
+        line = axes.plot(band["observed"], band["x"], "k")
+        axes.set(xlabel=AXIS_LABELS[name], ylabel="Cumulative share", ylim=(0, 1))
+    for axes in panels[len(bands) :]:
+        axes.remove()
+    legend(
+        figure, [area, *line], ["predicted, 90%", "observed"], loc="outside upper center", ncols=2
+    )
+    return figure
 
 
 @styled

@@ -15,6 +15,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 DASHES = ("-", "--", "-.", ":")
 AXIS_LABELS = {
     "mass_1": "Primary mass m₁ (M☉)",
+    "chirp_mass": "Chirp mass (M☉)",
     "mass_ratio": "Mass ratio q",
     "redshift": "Redshift z",
     "chi_eff": "Effective spin χeff",

@@ -42,7 +42,8 @@ def training_table(summary: Summary) -> TextTable:
         ["Stopped by", training["stopped_by"]],
         ["Validation loss", f"{min(training['validation_losses']):.2f}"],
     ]
-    return TextTable(("quantity", "value"), rows, "Judge the network with `bhpop crosscheck`.")
+    note = "Judge the network with `bhpop crosscheck` or, for a simulator, `bhpop recover`."
+    return TextTable(("quantity", "value"), rows, note)
 
 
 def recovery_answer(summary: Summary) -> str:

@@ -163,6 +163,32 @@ def _cut_note(summary: Mapping[str, Any]) -> str:
     return f"{note}."
 
 
+def checks_note(summary: Mapping[str, Any]) -> str:
+    """What the checks of a simulator's posterior found."""
+    if not (checks := summary.get("checks")):
+        return ""
+    like, ranks = checks["likeness"], checks["calibration"]
+    notes = [f"The rate is for {checks['years']:.3g} yr of observing."]
+    if like["passes"]:
+        notes.append(f"The events look like the simulator's (p = {like['p_value']:.2g}).")
+    else:
+        notes.append(
+            f"THE EVENTS ARE UNLIKE THE SIMULATOR'S (p = {like['p_value']:.2g}): "
+            f"{like['observed']} have a {like['quantity']} of {like['range'][0]:.3g} to "
+            f"{like['range'][1]:.3g}, where it expects {like['expected']:.1f}."
+        )
+    if ranks is None:
+        notes.append("Calibration is unchecked, since the network serves only one catalog size.")
+    else:
+        verdict = "The network is" if ranks["passes"] else "TRAIN LONGER: the network is not"
+        name, worst = min(ranks["parameters"].items(), key=lambda pair: pair[1]["p_value"])
+        notes.append(
+            f"{verdict} calibrated near this posterior. Its worst parameter is {name}, with "
+            f"p = {worst['p_value']:.2g} and an offset of at least {abs(worst['offset']):.2f} σ."
+        )
+    return " ".join(notes)
+
+
 def channels_note(summary: Mapping[str, Any]) -> str:
     """Each channel's share of all mergers."""
     shares = [f"{name} {span(q)}" for name, q in summary.get("branching_fractions", {}).items()]
@@ -200,6 +226,7 @@ def parameter_table(summary: Mapping[str, Any]) -> TextTable:
         )
     sentences = [
         f"{note}.",
+        checks_note(summary),
         noise_note(summary),
         channels_note(summary),
         data_note(summary["data"]),

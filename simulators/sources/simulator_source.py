@@ -107,15 +107,15 @@ class SimulatorSource:
         if spins_among(columns) != self.box.spins:
             at = describe_draw(values, 0)
             raise ModelError(f"{self.box.name} returns its spins in some calls only, at {at}")
-        masses = [columns[name].clip(1e-3) for name in MASSES]
-        spins = with_effective_spins(masses[1] / masses[0], {n: columns[n] for n in self.box.spins})
-        weights = columns["weight"] * self._chance(*masses, z, spins.get("chi_eff"))
+        mass_1, mass_2 = (columns[name].clip(1e-3) for name in MASSES)
+        spins = with_effective_spins(mass_2 / mass_1, {n: columns[n] for n in self.box.spins})
+        weights = columns["weight"] * self._chance(mass_1, mass_2, z, spins.get("chi_eff"))
         weights *= (rate[cells] + offsets * np.diff(rate)[cells]) / (chances[cells] * len(chances))
-        inside = model.limits.contain(*masses, z)
+        inside = model.limits.contain(mass_1, mass_2, z)
         if not model.mass_range and weights[~inside].sum() > NEGLIGIBLE_SHARE * weights.sum():
             raise ModelError(
                 f"{model.name} has mergers outside {model.limits.min_mass:g} to "
                 f"{model.limits.max_mass:g} M☉, at {describe_draw(values, 0)}; state where it is "
                 "cut off with mass_range (--min-mass, --max-mass)"
             )
-        return dict(zip(MASSES, masses, strict=True), redshift=z, **spins), weights * inside
+        return {"mass_1": mass_1, "mass_2": mass_2, "redshift": z, **spins}, weights * inside

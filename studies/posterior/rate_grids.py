@@ -5,7 +5,6 @@ from scipy.interpolate import CubicSpline
 
 from bhpop.catalogs.posterior import Posterior
 from bhpop.catalogs.writers.popsummary import Grid
-from bhpop.populations.core.binaries import REDSHIFT_COLUMNS, binary_columns
 from bhpop.populations.core.formula import Draws, select_draws
 from bhpop.populations.core.marginals import RATIO_NODES, Marginals, marginals, needed_fineness
 from bhpop.populations.core.population import Population
@@ -23,6 +22,10 @@ def rates_on_grids(model: Model, posterior: Posterior) -> tuple[Posterior, dict[
     """The draws with `rate` at z = 0, and grids whose row i belongs to draw i."""
     if "rate" not in posterior.draws:
         return posterior, {}
+    if model.population.black_box:
+        # Grids would take a run of the simulator at every draw and redshift.
+        others = {name: column for name, column in posterior.draws.items() if name != "rate"}
+        return Posterior(others | {"rate_at_z0-2": posterior["rate"]}), {}
     posterior, limits = posterior.spread(MAX_ROWS), model.limits
     # Resampled draws repeat.
     table = np.column_stack([posterior[name] for name in model.column_names()])
@@ -81,11 +84,7 @@ def _log_rates(
         each = [_log_rates(c, values, redshifts, _local(c, values)) for c in channels]
         return np.logaddexp.reduce(each)
 
-    def log_law(z: np.ndarray) -> np.ndarray:
-        columns = binary_columns(REDSHIFT_COLUMNS, None, None, z)
-        return population.of(population.rate).tabulate(columns, values, 64).astype(float)
-
-    law = log_law(redshifts)
+    law = population.log_rate_law(redshifts, values)
     rest = local.log_total[:, None] - law[:, :1]
     if population.masses_evolve and not all(f.normalised for f in population.masses.factors):
         farthest = population.limits.max_redshift
@@ -93,6 +92,7 @@ def _log_rates(
         nodes = np.expm1(steps[1:]).clip(max=farthest)
         fine = needed_fineness(population, values)
         totals = np.column_stack([marginals(population, values, z, fine).log_total for z in nodes])
-        spline = CubicSpline(steps, np.hstack([rest, totals - log_law(nodes)]), axis=1)
+        laws = population.log_rate_law(nodes, values)
+        spline = CubicSpline(steps, np.hstack([rest, totals - laws]), axis=1)
         rest = spline(np.log1p(redshifts))
     return law + rest
