@@ -184,7 +184,7 @@ def checks_note(summary: Mapping[str, Any]) -> str:
         name, worst = min(ranks["parameters"].items(), key=lambda pair: pair[1]["p_value"])
         notes.append(
             f"{verdict} calibrated near this posterior. Its worst parameter is {name}, with "
-            f"p = {worst['p_value']:.2g} and an offset of at least {abs(worst['offset']):.2f} σ."
+            f"p = {worst['p_value']:.2g} and ranks off centre by {abs(worst['offset']):.2f} σ."
         )
     return " ".join(notes)
 

@@ -56,7 +56,7 @@ class _Simulations:
         return [np.concatenate(part) for part in zip(*map(done.get, range(count)), strict=True)]
 
     def calibration(self, features: np.ndarray) -> dict[str, Any] | None:
-        """Calibration near this posterior (Säilynoja et al. 2025, arXiv:2502.03279).
+        """Calibration near this posterior.
 
         Each truth is drawn from the posterior of a random half of the events, and new events from
         that truth. It must then rank evenly in the posterior of both together.
