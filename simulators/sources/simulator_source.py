@@ -1,6 +1,7 @@
 """Detections from a simulator: its binaries, picked by their weight and chance of detection."""
 
 import numpy as np
+from scipy.ndimage import gaussian_filter1d
 
 from bhpop.catalogs.weights import systematic_counts
 from bhpop.populations.core.binaries import with_effective_spins
@@ -20,6 +21,8 @@ NODES = np.linspace(0, 1, 512)
 # Binaries for each detection: in the first call, and at most. And the most in any one call.
 FIRST_BINARIES, MOST_BINARIES, LARGEST_CALL = 16, 20_000, 2**19
 FEWEST_DETECTIONS = 128
+# Redshifts are first drawn where the loudest binaries would be detected, and this share stays so.
+FIRST_SHARE, SMOOTHING = 0.3, 16
 # Binaries are drawn until no more than this share of the picks would repeat one.
 REPEATS = 0.01
 
@@ -73,12 +76,20 @@ class SimulatorSource:
     ) -> tuple[Columns, float]:
         """`count` detections, and the mean weight of all binaries drawn."""
         parts, total, drawn, wanted = [], 0.0, 0, max(count, FEWEST_DETECTIONS)
+        odds = rate * self.best_chance
+        first = chances = (odds[1:] + odds[:-1]) / (odds[1:] + odds[:-1]).sum()
+        squares = np.zeros(len(chances))
         while drawn < MOST_BINARIES * wanted:
             size = min(max(FIRST_BINARIES * wanted, drawn), LARGEST_CALL)
-            columns, weights = self._binaries(values, rate, size, rng)
+            cells = rng.permutation(np.arange(len(first)).repeat(rng.multinomial(size, chances)))
+            columns, weights = self._binaries(values, rate, chances, cells, rng)
+            squares += np.bincount(cells, weights**2, len(first)) * chances
             total, drawn = total + weights.sum(), drawn + size
             if not total:
                 continue
+            # The next call looks at the redshifts where the weights have been largest.
+            spread = np.sqrt(gaussian_filter1d(squares, SMOOTHING)) * (first > 0)
+            chances = (1 - FIRST_SHARE) * spread / spread.sum() + FIRST_SHARE * first
             # Those too faint to be picked twice are thinned now, which keeps the memory flat.
             floor = total / wanted / 2
             kept = weights > floor * rng.random(size)
@@ -95,14 +106,16 @@ class SimulatorSource:
         )
 
     def _binaries(
-        self, values: Draws, rate: np.ndarray, size: int, rng: np.random.Generator
+        self,
+        values: Draws,
+        rate: np.ndarray,
+        chances: np.ndarray,
+        cells: np.ndarray,
+        rng: np.random.Generator,
     ) -> tuple[Columns, np.ndarray]:
-        """One call. Redshifts are drawn where the loudest binaries would be detected."""
-        model, odds = self.model, rate * self.best_chance
-        chances = (odds[1:] + odds[:-1]) / (odds[1:] + odds[:-1]).sum()
-        cells = rng.permutation(np.arange(len(chances)).repeat(rng.multinomial(size, chances)))
-        offsets = rng.random(size)
-        z = self.selection.redshift((cells + offsets) / len(chances), model.limits.max_redshift)[0]
+        """One call, with a binary in each of those `cells` of redshift, drawn by `chances`."""
+        model, offsets = self.model, rng.random(len(cells))
+        z = self.selection.redshift((cells + offsets) * NODES[1], model.limits.max_redshift)[0]
         columns = self.box.draw(rng, z, values)
         if spins_among(columns) != self.box.spins:
             at = describe_draw(values, 0)
