@@ -1,7 +1,6 @@
 """A trained neural posterior, and its files: plain settings and arrays of weights."""
 
 import hashlib
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from operator import attrgetter
@@ -23,7 +22,7 @@ from bhpop.runtime.storage.formats import read_json, reading, write_json
 from bhpop.sbi_runs.network import Architecture, Network
 from bhpop.sbi_runs.out_of_distribution import OutOfDistributionCheck
 from bhpop.sbi_runs.summaries import FormatOneSummaries, Summaries
-from bhpop.simulators.detector.plans import Run, plan_label, plan_origin
+from bhpop.simulators.detector.plans import Run, plan_label, plan_origin, stated_runs
 from bhpop.simulators.detector.sensitivity import FILE_NAME, Detector
 
 SETTINGS, WEIGHTS = "estimator.json", "weights.npz"
@@ -114,7 +113,7 @@ class Estimator:
                 raise InputError(f"{event.place}: the network needs {MIN_SAMPLES} samples or more")
         # The first event of each plan: there are far fewer plans than events.
         for runs, event in {e.origin.get(PLAN): e for e in reversed(events.events)}.items():
-            if runs and not self._same_runs(re.findall(r"(\(\w{6}\)) for (\S+) yr", runs)):
+            if runs and not self._same_runs(stated_runs(runs)):
                 raise InputError(
                     f"{event.place}: was simulated with {runs}, but the network was trained for "
                     f"{plan_origin(self.plan)[PLAN]}"
@@ -139,11 +138,13 @@ class Estimator:
         self, events: Catalog, count: int = 10_000, seed: int | np.random.Generator = 0
     ) -> Posterior:
         """Uncorrected draws: nothing here consults the likelihood."""
-        latent = self.latent_draws(events, count, random_generator(seed))
+        latent = self.latent_draws(events, count, random_generator(seed))[0]
         return Posterior(self.model.reported(self.model.prior_map.values(latent)))
 
-    def latent_draws(self, events: Catalog, count: int, rng: np.random.Generator) -> np.ndarray:
-        """The same, as rows of the priors' unit normals."""
+    def latent_draws(
+        self, events: Catalog, count: int, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The same, as rows of the priors' unit normals; and the events' features."""
         require_count("the number of draws", count, 1, MAX_DRAWS)
         require_read(events, Catalog, "read_events")
         features = self.summaries.of_events(events)
@@ -156,7 +157,7 @@ class Estimator:
                 "prior's tail, where the network has seen almost no catalogs; check the data, or "
                 + self._way_on
             )
-        return latent
+        return latent, features
 
     @property
     def _way_on(self) -> str:

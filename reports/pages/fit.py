@@ -164,13 +164,19 @@ def _simulator_page(fit: PosteriorCurves, summary: Summary) -> Page:
     answer = f"{_rate_answer(fit, summary)}. {checks_note(summary)} {prior_note(summary)}"
     predicted = "Each event's typical value, against catalogs simulated from the posterior."
     plots = [
-        Plot("mass_spectrum", mass_spectrum_figure(fit), f"The primary-mass spectrum: {BAND}."),
-        Plot("corner", posterior_figure(fit), "The posterior; contours hold 50% and 90%."),
-        Plot("mass_ratio", mass_ratio_figure(fit), f"The mass-ratio distribution: {BAND}."),
+        *_main_plots(fit),
         Plot("predictions", predictions_figure(summary["checks"]["predictions"]), predicted),
     ]
     tables = {"Parameters": parameter_table(summary), "Model": _described_model_table(fit, summary)}
     return Page(f"Neural posterior of {fit.model.name}", answer, plots, tables)
+
+
+def _main_plots(fit: PosteriorCurves) -> list[Plot]:
+    return [
+        Plot("mass_spectrum", mass_spectrum_figure(fit), f"The primary-mass spectrum: {BAND}."),
+        Plot("corner", posterior_figure(fit), "The posterior; contours hold 50% and 90%."),
+        Plot("mass_ratio", mass_ratio_figure(fit), f"The mass-ratio distribution: {BAND}."),
+    ]
 
 
 def _rate_answer(fit: PosteriorCurves, summary: Summary) -> str:
@@ -189,9 +195,7 @@ def fit_page(fit: PosteriorCurves, summary: Summary) -> Page:
     if summary["growth_credibility"] is not None:
         answer += f", and {growth_finding(summary)}"
     plots = [
-        Plot("mass_spectrum", mass_spectrum_figure(fit), f"The primary-mass spectrum: {BAND}."),
-        Plot("corner", posterior_figure(fit), "The posterior; contours hold 50% and 90%."),
-        Plot("mass_ratio", mass_ratio_figure(fit), f"The mass-ratio distribution: {BAND}."),
+        *_main_plots(fit),
         Plot("rate", rate_figure(fit), f"The merger rate against redshift: {BAND}."),
     ]
     for spin in fit.population.spin_columns:

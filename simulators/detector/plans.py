@@ -26,6 +26,11 @@ def plan_origin(plan: Sequence[Run]) -> dict[str, str]:
     return {PLAN: ", ".join(f"{d.name} {d.tag} for {years:g} yr" for d, years in plan)}
 
 
+def stated_runs(text: str | None) -> list[tuple[str, float]]:
+    """Each run's detector tag and years, from the text of `plan_origin`; none for real events."""
+    return [(tag, float(t)) for tag, t in re.findall(r"(\(\w{6}\)) for (\S+) yr", text or "")]
+
+
 def plan_label(plan: Sequence[Run]) -> str:
     """As a user would type it."""
     return " ".join(d.name + f":{years:.3g}" * (len(plan) > 1) for d, years in plan)

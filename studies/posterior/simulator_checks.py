@@ -1,6 +1,5 @@
 """A simulator's posterior with its merger rate, and the checks that stand in for an exact route."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +13,7 @@ from bhpop.runtime.progress import progress_bar
 from bhpop.runtime.runner import Scheduler, run_tasks, task_generator
 from bhpop.sbi_runs.bank import simulate_features
 from bhpop.sbi_runs.estimator import Estimator
+from bhpop.simulators.detector.plans import stated_runs
 from bhpop.studies.posterior.curves import Band
 from bhpop.studies.posterior.likeness import likeness
 from bhpop.studies.validation.ranks import by_name, calibration, normal_scores, rank
@@ -83,13 +83,12 @@ def checked_posterior(
 ) -> tuple[Posterior, dict[str, Any]]:
     """The simulator is run at each of `count` draws, which gives that draw its rate."""
     model, summaries = estimator.model, estimator.summaries
-    latent, features = estimator.latent_draws(events, count, rng), summaries.of_events(events)
+    latent, features = estimator.latent_draws(events, count, rng)
     simulations = _Simulations(estimator, rng, cluster)
     predicted, log_volumes = simulations.at(latent, len(events), rated=True)
     # A mock states its own time, which may differ from the training's.
     trained = sum(run.years for run in estimator.plan)
-    stated = re.findall(r"\) for (\S+) yr", events.events[0].origin.get(PLAN, ""))
-    years = sum(map(float, stated)) or trained
+    years = sum(t for _, t in stated_runs(events.events[0].origin.get(PLAN))) or trained
     # Under a 1/R prior the expected number of detections is a Gamma(N, 1) draw.
     rate = rng.gamma(len(events), size=count) / np.exp(log_volumes) * trained / years
     best = latent[[estimator.given(features).log_density(latent).argmax()] * REFERENCE[0]]
