@@ -131,6 +131,16 @@ def fits(options):
             our_fit(options, peer, model, size, "--no-report")
 
 
+def clusters(options):
+    header("Fit", "Events", *TIMES, "Times sooner, cold")
+    peer = peer_fit(options, "power-law-peak")
+    columns = {"radius": 2, "distance": 3, "metallicity": 4, "stars": 5}
+    columns |= {"delay_time": 7, "mass_1": 9, "mass_2": 10}
+    table = bhpop.read_popsynth(options.data / "popsynth/cmc/data.txt", columns)
+    bhpop.emulate(table, mass_range=(3, 100)).save(OUT / "emulator", overwrite=True)
+    our_fit(options, peer, str(HERE / "clusters.py"), 69, "--no-report")
+
+
 def large(options):
     header("Fit", "Events", *TIMES, "Times sooner, cold")
     peer = peer_fit(options, "power-law-peak")
@@ -259,7 +269,8 @@ def commands(options):
 
 
 PARTS = {
-    part.__name__: part for part in (fits, large, studies, plain, calls, mocks, scaling, commands)
+    part.__name__: part
+    for part in (fits, clusters, large, studies, plain, calls, mocks, scaling, commands)
 }
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ from .api.check import Check as Check
 from .api.check import check as check
 from .api.compare import Comparison as Comparison
 from .api.compare import compare as compare
+from .api.compare import evidence as evidence
 from .api.crosscheck import Crosscheck as Crosscheck
 from .api.crosscheck import crosscheck as crosscheck
 from .api.demo import demo as demo
@@ -34,7 +35,11 @@ from .api.simulate import Simulation as Simulation
 from .api.simulate import simulate as simulate
 from .catalogs.readers.events.files import read_events as read_events
 from .catalogs.readers.injections.files import read_injections as read_injections
+from .catalogs.readers.popsynth import read_popsynth as read_popsynth
 from .catalogs.writers.gwpopulation import to_gwpopulation as to_gwpopulation
+from .emulators import Emulation as Emulation
+from .emulators import emulate as emulate
+from .emulators import load_emulator as load_emulator
 from .likelihood.exact import Likelihood as Likelihood
 from .populations.core.components import Component as Component
 from .populations.core.components import density as density

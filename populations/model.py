@@ -309,6 +309,16 @@ class Model:
                 return latent[:count]
         raise ModelError(f"{self.name}: its constraint excludes nearly all of the prior")
 
+    def even_latent(self, count: int, seed: int = 0) -> np.ndarray:
+        """The allowed ones of `count` rows that fill the prior evenly; so do the first few."""
+        from scipy.stats import norm, qmc
+
+        sequence = qmc.Sobol(self.prior_map.dimensions, rng=random_generator(seed))
+        latent = norm.ppf(sequence.random_base2(math.ceil(math.log2(count)))[:count] + 2.0**-31)
+        return np.asarray(
+            latent[self.allowed(self.prior_map.values(latent))] if self.constraints else latent
+        )
+
     def draw_prior(self, count: int, seed: int | np.random.Generator = 0) -> dict[str, np.ndarray]:
         """Every parameter's values, for `count` draws of the prior."""
         return self.prior_map.values(self.draw_latent(count, seed))

@@ -24,7 +24,7 @@ def Simulator(
     mass_range: tuple[float, float] | None = None,
     **options: Any,
 ) -> Model:
-    """A model of physics that has no density, for `simulate`, `train`, `infer` and `recover`.
+    """A model of physics that has no density, for every command that needs none.
 
     Args:
         draw: `draw(rng, redshift, <parameters by name>)`, in plain NumPy. For an array of

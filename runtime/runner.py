@@ -6,7 +6,7 @@ import sys
 import sysconfig
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING, Any
@@ -124,6 +124,14 @@ def run_tasks[Outcome](
             ) from error
         finally:
             _JOBS.pop(key, None)
+
+
+def run_all[Outcome](
+    title: str, job: Callable[[int], Outcome], numbers: Sequence[int], scheduler: Scheduler
+) -> list[Outcome]:
+    """job(number) for each of `numbers`, in their order."""
+    done = dict(progress_bar(title, len(numbers), "parts", run_tasks(job, numbers, scheduler)))
+    return [done[number] for number in numbers]
 
 
 def run_catalogs(

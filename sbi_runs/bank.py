@@ -8,13 +8,14 @@ import numpy as np
 
 from bhpop.populations.core.formula import Draws, draw_count
 from bhpop.populations.model import Model
-from bhpop.runtime.runner import task_generator
+from bhpop.runtime.runner import Scheduler, run_all, task_generator
 from bhpop.runtime.storage.checkpoint import Checkpoint
 from bhpop.sbi_runs.summaries import Summaries
 from bhpop.simulators.detector.plans import Run
 from bhpop.simulators.mock.observing import observe
 
-SHARD = 128
+SHARD, MAX_HELD_OUT = 128, 16
+TASK_DRAWS = 16
 # The log-normal scatter of each width about the detector's, between events and between catalogs.
 # Real posteriors differ this much, and the network must learn to read each one's own widths.
 WIDTH_SCATTER = {
@@ -22,6 +23,7 @@ WIDTH_SCATTER = {
     "log_mass_ratio_factor": (0.25, 0.15),
     "chirp_ratio_tilt_factor": (0.4, 0.2),
     "amplitude_factor": (0.5, 0.25),
+    "chi_eff_factor": (0.3, 0.15),
 }
 
 
@@ -45,11 +47,15 @@ def simulate_features(
     values: Draws,
     n_events: int,
     rng: np.random.Generator,
+    catalogs: int = 1,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A catalog's features for each draw, and ln(detections), in the model's own normalisation."""
-    shape = draw_count(values), n_events
+    """The features of so many `catalogs` for each draw, and that draw's ln(detections).
+
+    Those are in the model's own normalisation.
+    """
+    rows, shape = draw_count(values) * catalogs, (draw_count(values), catalogs * n_events)
     factors = {
-        name: rng.lognormal(0, own, shape) * rng.lognormal(0, shared, (shape[0], 1))
+        name: rng.lognormal(0, own, (rows, n_events)) * rng.lognormal(0, shared, (rows, 1))
         for name, (own, shared) in WIDTH_SCATTER.items()
     }
     batches = [observe(model, values, shape[1], run.detector, rng, factors=factors) for run in plan]
@@ -58,11 +64,40 @@ def simulate_features(
     features = np.empty((*shape, len(summaries.names)), np.float32)
     for place, (batch, run) in enumerate(zip(batches, plan, strict=True)):
         # A thousand events at a time stay in the cache.
-        rows = np.nonzero(runs == place)
-        for start in range(0, len(rows[0]), 1000):
-            some = tuple(axis[start : start + 1000] for axis in rows)
+        own = np.nonzero(runs == place)
+        for start in range(0, len(own[0]), 1000):
+            some = tuple(axis[start : start + 1000] for axis in own)
             features[some] = summaries.of_data(batch.data.rows(some), run.detector, rng)
-    return features, np.logaddexp.reduce(odds, axis=1)
+    return features.reshape(rows, n_events, -1), np.logaddexp.reduce(odds, axis=1)
+
+
+def simulate_at(
+    model: Model,
+    plan: Sequence[Run],
+    summaries: Summaries,
+    latent: np.ndarray,
+    n_events: int,
+    rng: np.random.Generator,
+    scheduler: Scheduler,
+) -> list[np.ndarray]:
+    """`simulate_features` at each row of `latent`, spread over the workers."""
+    seed = int(rng.integers(2**62))
+
+    def job(start: int) -> tuple[np.ndarray, np.ndarray]:
+        values = model.prior_map.values(latent[start : start + TASK_DRAWS])
+        rng = task_generator(seed, start)
+        return simulate_features(model, plan, summaries, values, n_events, rng)
+
+    parts = run_all("Simulating", job, range(0, len(latent), TASK_DRAWS), scheduler)
+    return [np.concatenate(part) for part in zip(*parts, strict=True)]
+
+
+def packed(latent: np.ndarray, features: np.ndarray) -> np.ndarray:
+    """A shard: one record for each catalog."""
+    layout = [("scores", "f4", latent.shape[1:]), ("features", "f2", features.shape[1:])]
+    shard = np.empty(len(features), layout)
+    shard["scores"], shard["features"] = latent, features
+    return shard
 
 
 @dataclass(frozen=True)
@@ -82,11 +117,7 @@ class ShardJob:
 
     def __call__(self, number: int) -> np.ndarray:
         rng, shape = task_generator(self.seed, number), (SHARD, self.n_events)
-        latent, features = simulate_summaries(self.model, self.plan, self.summaries, shape, rng)
-        layout = [("scores", "f4", latent.shape[1:]), ("features", "f2", features.shape[1:])]
-        shard = np.empty(SHARD, layout)
-        shard["scores"], shard["features"] = latent, features
-        return shard
+        return packed(*simulate_summaries(self.model, self.plan, self.summaries, shape, rng))
 
 
 @dataclass(frozen=True)
@@ -106,6 +137,15 @@ class Bank:
         """The numbers of the whole shards."""
         return sorted(number for number, whole in self._listed().items() if whole)
 
+    def split(self) -> tuple[list[int], list[int]]:
+        """The numbers of the shards that are held out, and of those to train on."""
+        numbers = self.numbers()
+        held_out = min(len(numbers) // 10 + 1, MAX_HELD_OUT)
+        return numbers[:held_out], numbers[held_out:]
+
+    def _shard(self, number: int) -> np.ndarray:
+        return np.asarray(np.load(self.checkpoint.folder / f"shard-{number}.npy"))
+
     def repair(self, job: ShardJob) -> None:
         """Simulate damaged shards again, so that a resumed training has the bank it began with."""
         for number in (number for number, whole in self._listed().items() if not whole):
@@ -120,6 +160,6 @@ class Bank:
         self, number: int, n_events: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """A shard's truths, and the features of `n_events` events of each catalog."""
-        shard = np.load(self.checkpoint.folder / f"shard-{number}.npy")
+        shard = self._shard(number)
         chosen = rng.permutation(shard["features"].shape[1])[:n_events]
         return shard["scores"].copy(), np.take(shard["features"], chosen, axis=1)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from bhpop.runtime.errors import FitError, InputError, require_count
 from bhpop.runtime.storage.formats import read_json, reading, write_json
 from bhpop.sbi_runs.network import Architecture, Network
 from bhpop.sbi_runs.out_of_distribution import OutOfDistributionCheck
+from bhpop.sbi_runs.simulations import with_few_calls
 from bhpop.sbi_runs.summaries import FormatOneSummaries, Summaries
 from bhpop.simulators.detector.plans import Run, plan_label, plan_origin, stated_runs
 from bhpop.simulators.detector.sensitivity import FILE_NAME, Detector
@@ -108,6 +109,11 @@ class Estimator:
     def require_familiar(self, events: Catalog, features: np.ndarray) -> None:
         """Refuse events unlike those that it was trained on."""
         events.require_samples()
+        if self.training["settings"].get("events") not in (None, events.digest()):
+            raise InputError(
+                "this network was trained in rounds for one catalog, and these are other events; "
+                "give the same --events with the same options, or train without them"
+            )
         for event in events:
             if len(event.samples) < MIN_SAMPLES:
                 raise InputError(f"{event.place}: the network needs {MIN_SAMPLES} samples or more")
@@ -213,6 +219,10 @@ class Estimator:
             network = Network(Architecture(**FIRST_ARCHITECTURE | stored["architecture"]))
             kind = FormatOneSummaries if network.shape.features == 8 else Summaries
             summaries = kind(detector, restored.population.spin_columns)
+            if network.shape.features > len(summaries.names):
+                summaries = replace(summaries, all_correlations=True)
+            if stored["training"]["settings"].get("simulations"):
+                restored = with_few_calls(restored)
             familiarity = OutOfDistributionCheck.read(stored["familiarity"])
         with reading(folder / WEIGHTS, "a network's weights"), np.load(folder / WEIGHTS) as weights:
             network.with_weights(weights)

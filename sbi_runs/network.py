@@ -51,7 +51,7 @@ class Architecture:
     rectified: bool = True
 
 
-def _with_waves(features: Tensor, count: int) -> Tensor:
+def with_waves(features: Tensor, count: int) -> Tensor:
     """Add sines and cosines of ln m1, ln m2 and ln(chirp mass), to resolve narrow peaks."""
     (primary, _), (secondary, _), *_ = SCALES.values()
     first, second = (c + s * features[..., i] for i, (c, s) in enumerate((primary, secondary)))
@@ -108,7 +108,7 @@ class Network(nn.Module):
             count = catalogs.shape[1]
             parts = [catalogs] if catalogs.is_cuda else catalogs.split(CACHED_EVENTS // count + 1)
             means = torch.cat(
-                [self.per_event(_with_waves(part, self.shape.waves)).mean(dim=1) for part in parts]
+                [self.per_event(with_waves(part, self.shape.waves)).mean(dim=1) for part in parts]
             )
             # Sums let one rare event, such as the heaviest, matter in a catalog of any size.
             sums = torch.asinh(means[:, : self.shape.counted] * (count / 4)) / 2

@@ -52,10 +52,12 @@ class Summaries:
 
     That prior is `detector`'s sampling prior, times a power of q, with isotropic spins.
     The first six features are the means and the widths of three quantities.
+    Earlier networks with spins took `all_correlations`.
     """
 
     detector: Detector
     spins: tuple[str, ...] = ()
+    all_correlations: bool = False
 
     ratio_slope = RATIO_SLOPE
 
@@ -64,11 +66,16 @@ class Summaries:
         return list(SCALES)[: 3 + min(len(self.spins), 2)]
 
     @property
+    def _correlated(self) -> int:
+        """With spins, mock events have the real ones' correlation between the two masses only."""
+        return 3 if not self.spins else 4 if self.all_correlations else 2
+
+    @property
     def names(self) -> list[str]:
         """Of the features."""
         groups = self._quantities[:3], self._quantities[3:]
         names = [f"{kind}{name}" for g in groups for kind in ("", "width in ") for name in g]
-        pairs = combinations(self._quantities[:4], 2)
+        pairs = combinations(self._quantities[: self._correlated], 2)
         return names + [f"correlation of {a} with {b}" for a, b in pairs]
 
     def estimates(self, features: np.ndarray) -> dict[str, np.ndarray]:
@@ -120,7 +127,7 @@ class Summaries:
         offsets = columns - means[..., None]
         covariance = (offsets * weights[..., None, :]) @ offsets.mT
         widths = np.sqrt(np.diagonal(covariance, 0, -2, -1) + 1e-12)
-        first, second = np.triu_indices(min(len(self._quantities), 4), 1)
+        first, second = np.triu_indices(self._correlated, 1)
         correlations = covariance[..., first, second] / (widths[..., first] * widths[..., second])
         log_widths = np.log(widths)
         if rng is not None:

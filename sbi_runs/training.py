@@ -2,29 +2,34 @@
 
 import math
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from pytorch_optimizer import SOAP
-from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
-from bhpop.catalogs.events import MAX_EVENTS
+from bhpop.catalogs.events import MAX_EVENTS, Catalog
 from bhpop.populations import registry
 from bhpop.populations.model import Model
 from bhpop.populations.validation import check_for_drawing
-from bhpop.runtime.errors import FitError, InputError, require_count, require_positive
+from bhpop.runtime.errors import InputError, require_count, require_positive
 from bhpop.runtime.progress import progress_bar
-from bhpop.runtime.runner import Scheduler, run_tasks, task_generator
-from bhpop.runtime.storage.checkpoint import Checkpoint, open_checkpoint
+from bhpop.runtime.runner import MAX_CATALOGS, Scheduler, run_tasks, task_generator
+from bhpop.runtime.storage.checkpoint import open_checkpoint
 from bhpop.sbi_runs.bank import SHARD, Bank, ShardJob
-from bhpop.sbi_runs.estimator import Estimator
+from bhpop.sbi_runs.estimator import Estimator, NeuralPosterior
 from bhpop.sbi_runs.network import Architecture, Network, seeded
+from bhpop.sbi_runs.optimisation import Progress, Trainer
 from bhpop.sbi_runs.out_of_distribution import OutOfDistributionCheck
+from bhpop.sbi_runs.simulations import (
+    CATALOGS,
+    Design,
+    SimulationBank,
+    SimulationJob,
+    with_few_calls,
+)
 from bhpop.sbi_runs.summaries import Summaries
 from bhpop.simulators.detector.plans import Run, plan_identity
 from bhpop.simulators.mock.observing import inside_horizon
@@ -32,110 +37,130 @@ from bhpop.simulators.mock.observing import inside_horizon
 # With fewer catalogs, the network learns them by heart.
 SIMULATION_SHARE = 0.5
 MAX_BANK_BYTES = 4e9
-MIN_SHARDS, MAX_HELD_OUT, FAMILIAR_SHARDS = 4, 16, 64
-SHARDS_PER_STEP = 2
-MAX_PASSES = 60
-LEARNING_RATE, WARM_UP_STEPS = 5e-3, 50
-# The learning rate falls to zero over this last share of the training.
-COOLING = 0.7
-CHECKS, PATIENCE, AVERAGE_DECAY = 40, 8, 0.95
-CHECKPOINT, BEST = "checkpoint.npz", "best."
+MIN_SHARDS, FAMILIAR_SHARDS = 4, 64
+FEWEST_SIMULATIONS, MAX_ROUNDS = 100, 10
+ROUNDS_PART = "draws.json"
 
 
-@dataclass
-class Progress:
-    """`share` runs from 0 to 1 over the time or the passes allowed; a plateau lowers `end`."""
+class Budget(NamedTuple):
+    """As for `bhpop.train`."""
 
-    simulation_seconds: float = 0.0
-    seconds: float = 0.0
-    steps: int = 0
-    share: float = 0.0
-    end: float = 1.0
-    losses: list[float] = field(default_factory=list)
+    event_range: tuple[int, int]
+    minutes: float
+    catalogs: int | None = None
+    simulations: int | None = None
+    rounds: int = 1
+    seed: int = 0
 
 
 def train_estimator(
     model: Model,
     plan: Sequence[Run],
-    event_range: tuple[int, int],
-    minutes: float,
-    catalogs: int | None,
-    seed: int,
+    budget: Budget,
+    events: Catalog | None = None,
     folder: str | Path | None = None,
     scheduler: Scheduler = None,
 ) -> Estimator:
-    """Within `minutes` in all. Finished work is kept in `folder`, and resumed from it."""
-    _check_request(model, event_range, minutes, catalogs)
+    """Finished work is kept in `folder`, and resumed from it."""
+    _check_request(model, budget, events)
     model = inside_horizon(model, [run.detector for run in plan])
+    model = with_few_calls(model) if budget.simulations else model
     summaries = Summaries(plan[-1].detector, model.population.spin_columns)
     check_for_drawing(model, model.draw_prior(32))
-    settings = {"event_range": event_range, "minutes": minutes, "catalogs": catalogs, "seed": seed}
+    settings = budget._asdict() | {"events": events and events.digest()}
     identity: dict[str, Any] = {
         "model": registry.fingerprint(model),
         "detector": plan_identity(plan),
     }
     identity["features"] = summaries.names
     with open_checkpoint(folder, identity | settings) as checkpoint:
-        bank, rng = Bank(checkpoint), task_generator(seed)
+        bank, rng = Bank(checkpoint), task_generator(budget.seed)
         with seeded(rng):
             network = Network(Architecture(model.prior_map.dimensions, len(summaries.names)))
-        progress = _resume(checkpoint, network, best := dict[str, np.ndarray]())
-        bank.repair(job := ShardJob(model, plan, summaries, event_range[1], seed))
-        if not progress.steps:
-            _simulate(job, bank, progress, 60 * minutes * SIMULATION_SHARE, catalogs, scheduler)
-        numbers = bank.numbers()
-        network.to("cuda" if torch.cuda.is_available() else "cpu")
-        _optimise(network, best, bank, event_range, progress, 60 * minutes, seed)
-        # Later passes over a small bank learn it by heart, and make the posterior too narrow.
-        if best:
-            network.with_weights({name.removeprefix(BEST): array for name, array in best.items()})
+        trainer = Trainer(network, checkpoint, budget.event_range, budget.seed)
+        job = ShardJob(model, plan, summaries, budget.event_range[1], budget.seed)
+        if budget.simulations:
+            bank = _train_in_rounds(trainer, job, budget, events, scheduler)
+        else:
+            bank.repair(job)
+            if not trainer.progress.steps:
+                _simulate(job, bank, trainer.progress, budget, scheduler)
+            trainer.optimise(bank, 60 * budget.minutes)
+        held_out, used = bank.split()
 
         def simulated(size: int) -> np.ndarray:
-            return np.vstack([bank.catalogs(n, size, rng)[1] for n in numbers[:FAMILIAR_SHARDS]])
+            shards = [*held_out, *used][:FAMILIAR_SHARDS]
+            return np.vstack([bank.catalogs(number, size, rng)[1] for number in shards])
 
-        familiarity = OutOfDistributionCheck.of(simulated, event_range)
-    timed_out = progress.steps < MAX_PASSES * (len(numbers) - _held_out(numbers)) / SHARDS_PER_STEP
-    training = {
-        "settings": settings,
-        "catalogs": len(numbers) * SHARD,
-        "stopped_by": "plateau" if progress.end < 1 else "time" if timed_out else "passes",
-        "minutes": (progress.simulation_seconds + progress.seconds) / 60,
-        "steps": progress.steps,
-        "validation_losses": progress.losses,
-    }
-    return Estimator(model, plan, summaries, network.cpu(), familiarity, training)
+        familiarity = OutOfDistributionCheck.of(simulated, budget.event_range)
+    training = {"settings": settings, "catalogs": (len(held_out) + len(used)) * SHARD}
+    return Estimator(model, plan, summaries, network, familiarity, training | trainer.record(bank))
 
 
-def _check_request(
-    model: Model, event_range: tuple[int, int], minutes: float, catalogs: int | None
-) -> None:
-    require_count("the fewest events", event_range[0], 1, MAX_EVENTS)
-    require_count("the most events", event_range[1], event_range[0], MAX_EVENTS)
-    require_positive("the training time", minutes)
-    if catalogs is not None:
-        require_count("the number of training catalogs", catalogs, MIN_SHARDS * SHARD, 10**8)
+def _train_in_rounds(
+    trainer: Trainer, shards: ShardJob, budget: Budget, events: Catalog | None, scheduler: Scheduler
+) -> Bank:
+    """Each later round simulates the prior only where the last one's posterior lies.
+
+    That needs no correction, while the region holds the posterior (Deistler et al. 2022).
+    """
+    checkpoint, total = trainer.checkpoint, budget.simulations or 0
+    design, rng = Design(shards.model, budget.seed), task_generator(budget.seed, 2, 0)
+    observed = events and shards.summaries.of_events(events)
+    most = min(CATALOGS, MAX_BANK_BYTES / 2 * SHARD // shards.shard_bytes)
+    each = int(np.clip(most // total, 1, SHARD))
+
+    @torch.no_grad()
+    def posterior() -> np.ndarray:
+        hidden = trainer.network.embed([torch.as_tensor(observed)[None]])
+        return NeuralPosterior(shards.model, trainer.network, hidden).draw_allowed(4000, rng)
+
+    rounds = checkpoint.read(ROUNDS_PART)["rounds"] if checkpoint.has(ROUNDS_PART) else []
+    for place in range(max(len(rounds) - 1, 0), budget.rounds):
+        if place == len(rounds):
+            done, draws = set().union(*rounds), posterior() if place else None
+            rounds.append(design.numbers(total // budget.rounds, done, draws))
+            checkpoint.write(ROUNDS_PART, {"rounds": rounds})
+        trainer.begin_round(place)
+        bank, start = SimulationBank(checkpoint, rounds[place]), time.monotonic()
+        latent = {number: design.latent[number] for number in rounds[place]}
+        job = SimulationJob(**vars(shards), latent=latent, catalogs=each)
+        missing = sorted(latent.keys() - set(bank.numbers()))
+        tasks = run_tasks(job, missing, scheduler)
+        for number, shard in progress_bar("Simulating", len(missing), "simulations", tasks):
+            bank.add(number, shard)
+        trainer.progress.simulation_seconds += time.monotonic() - start
+        trainer.optimise(bank, 60 * budget.minutes / budget.rounds)
+    if budget.rounds > 1:
+        design.require_covered(rounds[-1], posterior())
+    return bank
+
+
+def _check_request(model: Model, budget: Budget, events: Catalog | None) -> None:
+    fewest, most = budget.event_range
+    require_count("the fewest events", fewest, 1, MAX_EVENTS)
+    require_count("the most events", most, fewest, MAX_EVENTS)
+    require_positive("the training time", budget.minutes)
+    require_count("the number of rounds", budget.rounds, 1, MAX_ROUNDS)
+    if budget.catalogs is not None:
+        require_count("the number of training catalogs", budget.catalogs, MIN_SHARDS * SHARD, 10**8)
+    if budget.simulations is not None:
+        least = FEWEST_SIMULATIONS * budget.rounds
+        require_count("the number of simulations", budget.simulations, least, MAX_CATALOGS)
+    if budget.simulations and budget.catalogs:
+        raise InputError("give --catalogs or --simulations, not both")
+    if events is not None:
+        require_count("the number of observed events", len(events), fewest, most)
+    if (events is not None or budget.rounds > 1) and not (events and budget.simulations):
+        raise InputError("training in rounds takes both --events and --simulations")
     if not model.free_parameters:
         raise InputError(f"every parameter of {model.name} is fixed: nothing to learn")
 
 
-def _resume(checkpoint: Checkpoint, network: Network, best: dict[str, np.ndarray]) -> Progress:
-    """Also fills `best` with the weights that had the lowest validation loss."""
-    if checkpoint.has(CHECKPOINT):
-        with np.load(checkpoint.folder / CHECKPOINT) as saved:
-            network.with_weights(saved)
-            best |= {name: saved[name] for name in saved if name.startswith(BEST)}
-            return Progress(**{name: saved[name].tolist() for name in asdict(Progress())})
-    return Progress(**checkpoint.read("clock.json")) if checkpoint.has("clock.json") else Progress()
-
-
 def _simulate(
-    job: ShardJob,
-    bank: Bank,
-    progress: Progress,
-    seconds: float,
-    catalogs: int | None,
-    scheduler: Scheduler,
+    job: ShardJob, bank: Bank, progress: Progress, budget: Budget, scheduler: Scheduler
 ) -> None:
+    seconds, catalogs = 60 * budget.minutes * SIMULATION_SHARE, budget.catalogs
     most = max(int(MAX_BANK_BYTES // job.shard_bytes), MIN_SHARDS)
     wanted, done = math.ceil(catalogs / SHARD) if catalogs else most, set(bank.numbers())
     start = time.monotonic() - progress.simulation_seconds
@@ -151,86 +176,3 @@ def _simulate(
             bank.checkpoint.write("clock.json", {"simulation_seconds": progress.simulation_seconds})
             share = min(max(len(done) / wanted, progress.simulation_seconds / seconds), 1)
             bar.update(int(100 * share) - bar.n)
-
-
-def _held_out(numbers: Sequence[int]) -> int:
-    return min(len(numbers) // 10 + 1, MAX_HELD_OUT)
-
-
-def _batches(
-    bank: Bank, numbers: Sequence[int], span: tuple[int, int], rng: np.random.Generator
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """One catalog size for each shard, spread evenly in ln N."""
-    for place, number in enumerate(numbers):
-        size = span[0] * ((span[1] + 1) / span[0]) ** ((place + rng.random()) / len(numbers))
-        yield bank.catalogs(number, int(size), rng)
-
-
-def _loss(network: Network, batches: Iterator[tuple[np.ndarray, np.ndarray]]) -> torch.Tensor:
-    like = network.entry.weight
-    latent, features = zip(
-        *([torch.from_numpy(a).to(like) for a in b] for b in batches), strict=True
-    )
-    return -network.log_density(torch.cat(latent)[None], network.embed(features)).mean()
-
-
-def _optimise(
-    network: Network,
-    best: dict[str, np.ndarray],
-    bank: Bank,
-    span: tuple[int, int],
-    progress: Progress,
-    seconds: float,
-    seed: int,
-) -> None:
-    numbers, rng = bank.numbers(), task_generator(seed, 0, progress.steps)
-    held_out, used = numbers[: _held_out(numbers)], np.array(numbers[_held_out(numbers) :])
-    max_steps = MAX_PASSES * len(used) / SHARDS_PER_STEP
-    seconds = max(seconds - progress.simulation_seconds, seconds / 2)
-    # Second-order steps: these small networks reach a given loss several times sooner than by Adam.
-    # torch's Muon does too, but only on processors with bfloat16 arithmetic.
-    optimiser = SOAP(
-        network.parameters(), betas=(0.95, 0.99), precondition_frequency=20, weight_decay=0.02
-    )
-    # Single steps are noisy until the rate has cooled, so the checks judge a running average.
-    averaged = AveragedModel(network, multi_avg_fn=get_ema_multi_avg_fn(AVERAGE_DECAY))
-    judged = cast(Network, averaged.module)
-    first, start = progress.steps, time.monotonic() - progress.seconds
-    with progress_bar("Training", 100, "%") as bar:
-        while progress.share < progress.end:
-            warmth = (progress.steps - first + 1) / WARM_UP_STEPS
-            scale = min(warmth, 1, (1 - progress.share / progress.end) / COOLING)
-            optimiser.param_groups[0]["lr"] = LEARNING_RATE * scale
-            loss = _loss(
-                network, _batches(bank, rng.choice(used, SHARDS_PER_STEP).tolist(), span, rng)
-            )
-            if not loss.isfinite():
-                raise FitError("the training diverged; narrow the priors")
-            optimiser.zero_grad()
-            loss.backward()
-            torch.nn.utils.clip_grad_norm_(network.parameters(), 5.0)
-            optimiser.step()
-            averaged.update_parameters(network)
-            progress.steps, progress.seconds = progress.steps + 1, time.monotonic() - start
-            progress.share = max(progress.steps / max_steps, progress.seconds / seconds)
-            if progress.share >= min((len(progress.losses) + 1) / CHECKS, progress.end):
-                with torch.no_grad():
-                    same_events = task_generator(seed, 1, 0)
-                    _note(
-                        progress, float(_loss(judged, _batches(bank, held_out, span, same_events)))
-                    )
-                weights = network.weights()
-                if progress.losses[-1] == min(progress.losses):
-                    best |= {BEST + name: array.copy() for name, array in judged.weights().items()}
-                with bank.checkpoint.writing(CHECKPOINT) as path:
-                    np.savez(path, allow_pickle=False, **weights, **best, **asdict(progress))
-                bar.set_postfix_str(f"validation loss {progress.losses[-1]:.2f}", refresh=False)
-                bar.update(int(100 * min(progress.share / progress.end, 1)) - bar.n)
-
-
-def _note(progress: Progress, loss: float) -> None:
-    """On a plateau, bring the end forward. Single checks are too noisy to tell one."""
-    progress.losses.append(loss)
-    earlier, latest = progress.losses[-2 * PATIENCE : -PATIENCE], progress.losses[-PATIENCE:]
-    if len(earlier) == PATIENCE and np.mean(latest) >= np.mean(earlier):
-        progress.end = min(progress.end, 1.25 * progress.share)

@@ -13,13 +13,18 @@ SMALL = {
     "SIZES": "[10]",
     "SHIFTS": "[10]",
     "DETECTORS": "['o5']",
+    "MINUTES": "4",
+    "MODEL": repr(str(NOTEBOOKS[0].parents[1] / "examples/hierarchical.py")),
+    "EVENTS": "'o3'",
 }
 
 
 @pytest.mark.validate
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
-def test_a_notebook_runs(path, tmp_path):
+def test_a_notebook_runs(path, tmp_path, request):
     notebook = nbformat.read(path, 4)
+    if "\nEVENTS = " in notebook.cells[1].source:
+        (tmp_path / "o3").symlink_to(request.getfixturevalue("data") / "gwtc3/o3")
     for cell in notebook.cells:
         cell.source = re.sub(
             r"^([A-Z_]+) = .*", lambda m: f"{m[1]} = {SMALL[m[1]]}", cell.source, flags=re.M

@@ -2,40 +2,23 @@
 
 import runpy
 from dataclasses import replace
-from pathlib import Path
 from types import SimpleNamespace
 
-import jax.numpy as jnp
 import numpy as np
 import pytest
-from scipy.stats import ks_2samp, kstest
+from scipy.stats import ks_2samp, kstest, multivariate_normal, norm
+from twins import DENSITY, EXAMPLES, OPTIONS, SIMULATOR, TWINS, plain
 
 import bhpop
 from bhpop.cli import main
 from bhpop.populations import registry
 from bhpop.populations.core.marginals import marginals
+from bhpop.sbi_runs import evidence
+from bhpop.sbi_runs.simulations import Design
 from bhpop.simulators.detector.sensitivity import find_detector
 from bhpop.simulators.sources.spins import draw_detected
 from bhpop.studies.posterior.likeness import likeness
 from bhpop.studies.posterior.simulator_checks import _Simulations
-
-EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
-SIMULATOR = bhpop.model(EXAMPLES / "simulator.py")
-PRIORS = {name: SIMULATOR.parameters[name] for name in ("m_peak", "width")}
-OPTIONS = {"parameters": PRIORS, "rate": SIMULATOR.rate, "mass_range": (3, 100)}
-
-
-@bhpop.density
-def log_normal_pair(mass_1, mass_2, m_peak, width):
-    scores = jnp.log(mass_1 / m_peak) ** 2 + jnp.log(mass_2 / m_peak) ** 2
-    return jnp.exp(-scores / (2 * width**2)) / (jnp.pi * width**2 * mass_1 * mass_2)
-
-
-DENSITY = bhpop.Model("log-normal", log_normal_pair, **OPTIONS)
-
-
-def plain(rng, redshift, m_peak, width):
-    return SIMULATOR.mass.formula.function(rng, redshift, m_peak, width)
 
 
 def weighted(rng, redshift, m_peak, width):
@@ -70,6 +53,16 @@ def test_detections_are_those_of_the_density(case):
         assert len(np.unique(ours.mass_1[row])) > 0.985 * 4000
         for name, column in exact.columns(row).items():
             assert ks_2samp(ours.columns(row)[name], column).pvalue > 1e-3, name
+
+
+@pytest.mark.validate
+@pytest.mark.parametrize("name", TWINS)
+def test_the_twins_of_the_campaigns_have_the_same_physics(name):
+    draws, rng = TWINS[name][1].draw_prior(3), np.random.default_rng(0)
+    ours, exact = (draw_detected(m, draws, 20_000, find_detector("o3"), rng) for m in TWINS[name])
+    for row in range(3):
+        for key, column in exact.columns(row).items():
+            assert ks_2samp(ours.columns(row)[key], column).pvalue > 1e-3, key
 
 
 def test_the_total_rate_and_the_spectrum_are_those_of_the_density():
@@ -156,7 +149,7 @@ def test_a_mock_is_fitted_by_the_density_and_what_needs_one_names_the_way_on(tmp
     for name, truth in {"m_peak": 20, "width": 0.4, "rate": 20}.items():
         assert abs(fit.posterior[name].mean() - truth) < 3 * fit.posterior[name].std()
     data = f"--events {tmp_path}/mock --injections {tmp_path}/mock/injections.h5"
-    for command in (f"fit {data}", "recover", "forecast --shift 5"):
+    for command in (f"fit {data}", "recover"):
         assert main(f"{command} {model} {out}/none".split()) == 1
         assert "has none. Use `bhpop train`" in capsys.readouterr().err
 
@@ -208,6 +201,66 @@ def test_calibration_near_a_posterior_passes_the_exact_one_and_finds_a_bias(bias
     assert found["passes"] == (not bias)
     # The biased truths take up half of the bias.
     assert found["parameters"]["mean"]["offset"] == pytest.approx(bias * 10 / 2, abs=0.2)
+
+
+def test_later_rounds_fill_the_prior_where_the_posterior_lies_and_reuse_what_is_there():
+    design, rng = Design(SIMULATOR, 0), np.random.default_rng(0)
+    first, draws = design.numbers(300, [], None), rng.normal([1, 0, 0], 0.2, (4000, 3))
+    second = design.numbers(300, first, draws)
+    assert first == list(range(300)) and len(set(second) - set(first)) == 300 < len(second)
+    # The prior at one standard deviation falls outward, and so must the simulations.
+    offsets = design.latent[second] - [1, 0, 0]
+    near = offsets[np.linalg.norm(offsets, axis=1) < 0.7]
+    assert near[:, 0].mean() == pytest.approx(-(0.7**2) / 5, abs=0.025)
+    design.require_covered(second, draws)
+    with pytest.raises(bhpop.BhpopError, match="moved out of the region"):
+        design.require_covered(second, draws - [0.8, 0, 0])
+
+
+def test_a_slow_simulator_is_called_once_a_simulation_and_resumes(tmp_path, monkeypatch):
+    calls = []
+
+    def counted(rng, redshift, m_peak, width):
+        calls.append((float(m_peak), len(redshift)))
+        assert len(calls) != 150
+        return plain(rng, redshift, m_peak, width)
+
+    monkeypatch.setattr("bhpop.sbi_runs.training.CATALOGS", 800)
+    monkeypatch.setattr("bhpop.simulators.sources.simulator_source.SLOW_CALL", 1)
+    monkeypatch.setattr("bhpop.sbi_runs.optimisation.CHECKS", 2)
+    model = bhpop.Simulator("counted", counted, **OPTIONS)
+    events, other = (
+        bhpop.simulate(DENSITY, n_events=n, n_samples=200, n_injections=1000).events
+        for n in (10, 9)
+    )
+    options = {"simulations": 200, "rounds": 2, "minutes": 0.02, "events": events}
+    with pytest.raises(bhpop.BhpopError, match="AssertionError"):
+        bhpop.train(model, work_folder=tmp_path / "work", **options)
+    training = bhpop.train(model, work_folder=tmp_path / "work", **options)
+    runs = [value for value, size in calls if size == 64 * 128]
+    assert len(set(runs)) == 200 and len(runs) < 215
+    with pytest.raises(bhpop.BhpopError, match="for one catalog"):
+        bhpop.infer(
+            bhpop.estimator(training.save(tmp_path / "out", report=False), model=model), other
+        )
+
+
+def test_neural_evidences_are_those_of_a_closed_form(monkeypatch):
+    """Events are normal about a mean with a unit normal prior; the models differ in their width."""
+    monkeypatch.setattr(evidence, "STEPS", 100)
+    monkeypatch.setattr(evidence, "WAVES", 0)
+    rng, exact, simulated = np.random.default_rng(0), [], []
+    observed = rng.normal([0.5, 0], [1.3, 1], (30, 2)).astype(np.float32)
+    for width in (1.0, 1.5):
+        covariance = width**2 * np.eye(30) + 1
+        exact.append(multivariate_normal(cov=covariance).logpdf(observed[:, 0]))
+        proposal = norm(observed[:, 0].mean() + 0.1, 0.35)
+        latent = proposal.rvs((evidence.DRAWS, 1), rng)
+        features = rng.normal(0, [width, 1], (evidence.DRAWS, 256, 2)) + latent[:, None] * [1, 0]
+        log_weights = (norm.logpdf(latent) - proposal.logpdf(latent))[:, 0]
+        simulated.append(evidence.Simulated(latent, log_weights, features.astype(np.float32)))
+    found = np.diff(evidence.log_evidences(simulated, observed, rng))
+    assert found.mean() == pytest.approx(np.diff(exact)[0], abs=0.25) and 0 < found.std() < 0.5
 
 
 @pytest.mark.validate

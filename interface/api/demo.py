@@ -14,7 +14,7 @@ from bhpop.reports.pages.mock import demo_page, routes_table
 from bhpop.reports.pages.page import Page
 from bhpop.reports.tables.text import TextTable
 from bhpop.result import Result
-from bhpop.sbi_runs.training import train_estimator
+from bhpop.sbi_runs.training import Budget, train_estimator
 from bhpop.simulators.detector.plans import make_plan
 from bhpop.simulators.detector.sensitivity import find_detector
 from bhpop.studies.posterior.curves import PosteriorCurves
@@ -67,9 +67,8 @@ def demo(*, catalogs: int = 12_000, seed: int = 0) -> Demonstration:
     model = model.with_priors(**{n: model.typical(n) for n in model.parameters if n not in BUMP})
     simulation = simulate(model, detector=detector, n_events=N_EVENTS, seed=seed)
     exact = fit(model, simulation.events, simulation.injections, seed=seed)
-    estimator = train_estimator(
-        model, make_plan(detector), (N_EVENTS, N_EVENTS), MINUTES, catalogs, seed
-    )
+    budget = Budget((N_EVENTS, N_EVENTS), MINUTES, catalogs, seed=seed)
+    estimator = train_estimator(model, make_plan(detector), budget)
     neural = estimator.posterior(simulation.events, seed=seed)
     info = simulation.info | {
         "exact": exact.info["parameters"],

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from bhpop.api.fit import Fit, fit, load_fit
 from bhpop.catalogs.events import Catalog
 from bhpop.catalogs.injections import Injections
+from bhpop.emulators import with_density
 from bhpop.populations import registry
 from bhpop.populations.model import Model
 from bhpop.reports.tables.forecast import power_table, precision_table, scan_table
@@ -113,7 +114,7 @@ def forecast(
 
     Args:
         truth: A fit or its folder: its events are kept, and truths are drawn from its posterior.
-            Or a model, at `values`, with no events so far.
+            Or a model, at `values`, with no events so far. A simulator is emulated first.
         against: A rival fit of the same data; a model; or values to fix in the truth's model, such
             as {"b_1": 0}. Default: the truth's model with its evolution stopped, if it has any.
         shift: How far the model's feature moves between z = 0 and 1, in M☉.
@@ -152,10 +153,15 @@ def forecast(
     given = {**(values or {}), **({} if shift is None else {"shift": shift})}
     model = first.model if isinstance(first, Fit) else first
     combinations, questions = _combinations(scan or {}, given, model), []
+    plans = [make_plan(own.get("detector", detector)) for own in combinations]
+    # Truths and fits then share one density, so its errors do not grow with the catalog.
+    reach = max(run.detector.default_redshift(model.cosmology) for plan in plans for run in plan)
+    if isinstance(first, Model):
+        first = with_density(first, reach, seed, scheduler)
+    rival = with_density(rival, reach, seed, scheduler) if isinstance(rival, Model) else rival
     fits = _fits(first, rival, events, injections, seed) if isinstance(first, Fit) else None
-    for combination in combinations:
-        own: dict[str, Any] = given | combination
-        plan = make_plan(own.pop("detector", detector))
+    for combination, plan in zip(combinations, plans, strict=True):
+        own: dict[str, Any] = given | {n: x for n, x in combination.items() if n != "detector"}
         if fits and (own or against_values or rate is not None):
             raise InputError(
                 "a fit supplies its own true values and rate; set them only for a model"

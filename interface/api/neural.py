@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bhpop.api.fit import Fit
-from bhpop.catalogs.events import Catalog
+from bhpop.catalogs.events import Catalog, require_read
 from bhpop.catalogs.injections import Injections
 from bhpop.likelihood.exact import Likelihood
 from bhpop.populations import registry
@@ -52,10 +52,13 @@ def train(
     model: str | Path | Model,
     *,
     detector: PlanChoice = "o3",
-    min_events: int = 20,
-    max_events: int = 500,
+    min_events: int | None = None,
+    max_events: int | None = None,
     minutes: float = 60.0,
     catalogs: int | None = None,
+    simulations: int | None = None,
+    events: Catalog | None = None,
+    rounds: int | None = None,
     seed: int = 0,
     work_folder: str | Path | None = None,
     scheduler: Scheduler = None,
@@ -65,19 +68,32 @@ def train(
     Args:
         detector: A built-in one such as o3, o4b or et, the plan gwtc4, or a calibration's folder.
             Several make runs in sequence, each with its years, as in o3:0.9 o4b:2.
-        min_events: The smallest catalog that the network serves.
-        max_events: The largest.
+        min_events: The smallest catalog that the network serves. Default: 20, or half of `events`.
+        max_events: The largest. Default: 500, or the number of `events`.
         minutes: The time budget, of which at most half goes to simulating.
         catalogs: Simulate no more than this many. Default: up to 4 GB of them.
+        simulations: For a slow simulator: run it at this many parameter values, however long that
+            takes, and make many catalogs of each.
+        events: Concentrate those simulations near this catalog. The network then serves no other.
+        rounds: In which to do so. Default: 3.
         seed: Of the random numbers.
         work_folder: Keep finished work here, and resume from it.
         scheduler: The address of a Dask scheduler to run on, or in Python a cluster.
     """
     # Its optimiser takes a second to import, which inference need not wait for.
-    from bhpop.sbi_runs.training import train_estimator
+    from bhpop.sbi_runs.training import Budget, train_estimator
 
-    chosen, span = (registry.model(model), make_plan(detector)), (min_events, max_events)
-    trained = train_estimator(*chosen, span, minutes, catalogs, seed, work_folder, scheduler)
+    usual = 20, 500, 1
+    if events is not None:
+        require_read(events, Catalog, "read_events")
+        usual = max(len(events) // 2, 1), len(events), 3
+    fewest, most, rounds = (
+        default if given is None else given
+        for given, default in zip((min_events, max_events, rounds), usual, strict=True)
+    )
+    budget = Budget((fewest, most), minutes, catalogs, simulations, rounds, seed)
+    chosen = registry.model(model), make_plan(detector)
+    trained = train_estimator(*chosen, budget, events, work_folder, scheduler)
     info = {"model": registry.describe(trained.model), "detector": trained.runs}
     return Training(trained, info | {"training": trained.training})
 
@@ -124,11 +140,11 @@ def infer(
     """Draw from a neural posterior, corrected by the exact likelihood or not.
 
     With `injections`, the result is an exact fit. Without, the draws are uncorrected, and a catalog
-    unlike the simulations is refused. A `Simulator` is run at each draw, for a rate and checks.
+    unlike the simulations is refused. A `Simulator` is run at some draws, for a rate and checks.
 
     Args:
         network: Anything that `bhpop.estimator` takes.
-        draws: Effective draws if corrected (2,000), and draws if not (10,000; a simulator 1,000).
+        draws: Effective draws if corrected (2,000), and draws if not (10,000).
         seed: Of the random numbers.
         scheduler: For a simulator: the address of a Dask scheduler, or in Python a cluster.
     """
@@ -141,12 +157,11 @@ def infer(
         result = Fit.of(exact, draws, seed, sampler="neural")
         result.info |= {"corrected": True, "network": report | {"training": found.training}}
         return result
-    checks = None
+    checks, draws = None, 10_000 if draws is None else draws
     if found.model.population.black_box:
-        draws = 1000 if draws is None else draws
         posterior, checks = checked_posterior(found, events, draws, rng, scheduler)
     else:
-        posterior = found.posterior(events, 10_000 if draws is None else draws, rng)
+        posterior = found.posterior(events, draws, rng)
     result = Fit(found.model, posterior, {}, events)
     result.info = summarise_posterior(result, events, None) | {
         "corrected": False,

@@ -69,6 +69,7 @@ def _input_paths(given: Given) -> Iterator[Path]:
         "truth",
         "against",
         "network",
+        "networks",
         "detector",
         "like",
     )

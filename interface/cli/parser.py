@@ -24,6 +24,7 @@ COMMANDS = {
     "download": ("catalog", "gwtc3 --out gwtc3"),
     "export": ("catalog", "--events release --select gwtc3 --injections all.hdf5 --out gwtc3"),
     "compare": ("comparison", "runs/a runs/b --out runs/comparison"),
+    "evidence": ("comparison", "runs/a runs/b --models a.py b.py --events o3 --out runs/bayes"),
     "models": ("", "mine.py --verify"),
     "demo": ("demo", "--out runs/demo"),
 }

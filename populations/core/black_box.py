@@ -19,10 +19,14 @@ _PAIRS = (MASSES, ("a_1", "a_2"), ("cos_tilt_1", "cos_tilt_2"))
 
 @dataclass(frozen=True)
 class BlackBox(Component):
-    """A user's function that draws binaries at given redshifts, with these `spins`."""
+    """A user's function that draws binaries at given redshifts, with these `spins`.
+
+    A `slow` one is called seldom, for many binaries at a time.
+    """
 
     formula: Formula
     spins: tuple[str, ...] = ()
+    slow: bool = False
 
     @property
     def name(self) -> str:
@@ -42,7 +46,7 @@ class BlackBox(Component):
         raise ModelError(
             f"this needs a density, and a simulator ({self.name}) has none. Use `bhpop train`, and "
             "give its folder as --estimator to `bhpop recover`, or to `bhpop infer` without "
-            "--injections"
+            "--injections; or learn a density with bhpop.emulate"
         )
 
     def without_spins(self) -> Component:

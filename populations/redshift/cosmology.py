@@ -15,6 +15,7 @@ LVK_NAME = "Planck15_LAL"
 LOG_REDSHIFT_RANGE = (float(np.log(1e-6)), float(np.log(100.0)))
 NODES = 8192
 LIGHT_SPEED = 299_792.458  # km/s
+HUBBLE_TIME = 977_792.2  # Myr, for 1 km/s/Mpc
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +56,13 @@ class Cosmology:
         """At a luminosity distance in Mpc."""
         nearest, farthest = self._tables["distance"][[0, -1]]
         return np.exp(look_up(self._tables["redshift"], np.log(distance), nearest, farthest))
+
+    def lookback_time(self, redshift: np.ndarray) -> np.ndarray:
+        """In Myr (Hogg 1999, eq. 30)."""
+        nodes = np.linspace(0, np.log1p(np.exp(LOG_REDSHIFT_RANGE[1])), NODES)
+        steps = nodes[1] / self.expansion(np.expm1(nodes[1:] - nodes[1] / 2))
+        times = np.append(0, steps.cumsum()) * HUBBLE_TIME / self.hubble
+        return np.asarray(np.interp(np.log1p(redshift), nodes, times))
 
     def log_spacetime_volume(self, redshift: Array) -> Array:
         """ln of (dVc/dz)/(1 + z): mergers per detector year and unit z, at unit rate (G eq. 9)."""

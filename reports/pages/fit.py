@@ -222,7 +222,6 @@ def comparison_page(rows: Sequence[Summary], spectra: Mapping[str, Summary]) -> 
     lead, error = -second["log_bayes_factor"], second["error"]
     verdict = "is favoured over" if lead > max(1, 3 * error) else "is not clearly better than"
     answer = f"{best['fit']} {verdict} {second['fit']}: ln Bayes factor {lead:.2f} ± {error:.2f}."
-    plot = Plot(
-        "mass_spectra", spectrum_figure(spectra), f"Primary-mass spectra at z = 0.2: {BAND}."
-    )
-    return Page("Model comparison", answer, [plot], {"Bayes factors": comparison_table(rows)})
+    caption = f"Primary-mass spectra at z = 0.2: {BAND}."
+    plots = [Plot("mass_spectra", spectrum_figure(spectra), caption)] if spectra else []
+    return Page("Model comparison", answer, plots, {"Bayes factors": comparison_table(rows)})

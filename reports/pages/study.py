@@ -10,7 +10,7 @@ from bhpop.populations.model import RATE_NAMES
 from bhpop.reports.pages.fit import model_table
 from bhpop.reports.pages.page import Page, Plot
 from bhpop.reports.plots.charts import rank_figure, size_figure
-from bhpop.reports.plots.style import COLOURS, legend, panel, styled
+from bhpop.reports.plots.style import COLOURS, grid, legend, panel, styled
 from bhpop.reports.tables import study as tables
 from bhpop.studies.validation.ranks import by_name
 
@@ -22,10 +22,10 @@ WIDTH = "Median width of the 90% interval"
 
 
 @styled
-def _loss_figure(losses: Sequence[float]) -> Figure:
+def _loss_figure(losses: Sequence[float], held_out: str = "catalogs") -> Figure:
     figure, axes = panel("Validation check", "−ln(density at the truth)")
     line = axes.plot(np.arange(len(losses)) + 1, losses, "o-", ms=3, color=COLOURS[0])
-    legend(axes, line, ["held-out catalogs"], loc="upper right")
+    legend(axes, line, [f"held-out {held_out}"], loc="upper right")
     return figure
 
 
@@ -41,6 +41,28 @@ def training_page(summary: Summary) -> Page:
     plot = Plot("loss", _loss_figure(training["validation_losses"]), "The validation loss.")
     shown = {"Training": tables.training_table(summary), "Model": model_table(summary["model"])}
     return Page(f"Neural posterior for {name}", answer, [plot], shown)
+
+
+@styled
+def held_out_figure(held_out: Summary) -> Figure:
+    """An emulator's predictions, against the simulations that it had not seen."""
+    figure, all_axes = grid(1, len(held_out))
+    for axes, (name, found) in zip(all_axes, held_out.items(), strict=True):
+        x, y = found["predicted"], found["simulated"]
+        axes.errorbar(x, y, found["noise"], fmt="o", ms=3, lw=1, color=COLOURS[0])
+        axes.axline((np.mean(x), np.mean(x)), slope=1, color="0.6", linestyle=":")
+        axes.set(title=tables.EMULATED[name], xlabel="Predicted", ylabel="Simulated")
+    return figure
+
+
+def emulation_page(summary: Summary) -> Page:
+    """The report of `emulate`."""
+    losses, caption = summary["validation_losses"], "The held-out simulations, with their noise."
+    plots = [Plot("loss", _loss_figure(losses, "mergers"), "The validation loss.")]
+    if summary["held_out"]:
+        plots.insert(0, Plot("held_out", held_out_figure(summary["held_out"]), caption))
+    answer = f"It gives a density of {', '.join(summary['axes'])}."
+    return Page("Emulator", answer, plots, {"Predictions": tables.emulation_table(summary)})
 
 
 def recovery_rank_figure(records: Records) -> Figure:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from bhpop.populations.model import RATE_NAMES
 from bhpop.reports.tables.text import TextTable
 
@@ -34,16 +36,39 @@ def failure_tables(summary: Summary) -> dict[str, TextTable]:
 def training_table(summary: Summary) -> TextTable:
     """How a network was trained."""
     training = summary["training"]
+    simulations = (settings := training["settings"]).get("simulations")
     rows = [
         ["Model; detector", f"{summary['model']['name']}; {summary['detector']}"],
-        ["Events", "{} to {}".format(*training["settings"]["event_range"])],
+        ["Events", "{} to {}".format(*settings["event_range"])],
         ["Simulated catalogs", f"{training['catalogs']:,}"],
+        *(
+            [["Simulations; rounds", f"{simulations:,}; {settings['rounds']}"]]
+            if simulations
+            else []
+        ),
         ["Minutes, simulation included", f"{training['minutes']:.1f}"],
         ["Stopped by", training["stopped_by"]],
         ["Validation loss", f"{min(training['validation_losses']):.2f}"],
     ]
     note = "Judge the network with `bhpop crosscheck` or, for a simulator, `bhpop recover`."
     return TextTable(("quantity", "value"), rows, note)
+
+
+EMULATED = {"log_yield": "ln(yield)", "mass_1": "Mean m₁ (M☉)", "mass_2": "Mean m₂ (M☉)"}
+
+
+def emulation_table(summary: Summary) -> TextTable:
+    """How well an emulator predicted the simulations that it had not seen."""
+    ranges = [f"{name} {low:g} to {high:g}" for name, (low, high) in summary["ranges"].items()]
+    note = f"Learned from {summary['mergers']:,} mergers in {summary['simulations']:,} simulations"
+    note += f", over {'; '.join(ranges)}." if ranges else "."
+    rows = []
+    for name, found in (summary["held_out"] or {}).items():
+        errors = np.subtract(found["predicted"], found["simulated"]), np.array(found["noise"])
+        sizes = [np.std(found["simulated"]), *(np.sqrt(np.mean(x**2)) for x in errors)]
+        rows.append([EMULATED[name], *(f"{size:.2g}" for size in sizes)])
+    note += " Errors are root-mean-square." if rows else " They are too few to hold any out."
+    return TextTable(("held-out simulations", "spread", "error", "their own noise"), rows, note)
 
 
 def recovery_answer(summary: Summary) -> str:

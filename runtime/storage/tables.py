@@ -55,10 +55,7 @@ def read_table(
 
     Without a header, where allowed, they must be the only ones.
     """
-    with reading(path, "a text table"):
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path}: a table may have at most {MAX_BYTES:,} bytes")
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
+    lines = _lines(path)
     wanted = {column_key(name): name for name in names}
     heads = {separator: head_rows(lines, separator) for separator in SEPARATORS}
     headers = [
@@ -87,6 +84,29 @@ def read_table(
     own = _likeliest_header(heads)
     found = f"; it has {', '.join(own)[:200]}" if _filled(own) > 1 else ""
     raise HeaderError(f"{path}: expected a header with the columns {listed}{bare}{found}")
+
+
+def read_table_by_position(path: Path, positions: Mapping[str, int]) -> Table:
+    """Read the columns at those positions, from 1. Lines above their first number are skipped."""
+    lines, places = _lines(path), {name: place - 1 for name, place in positions.items()}
+
+    def numbers(cells: Iterable[str]) -> int:
+        return int(np.isfinite([cell_number(cell) for cell in cells]).sum())
+
+    heads = {separator: head_rows(lines, separator) for separator in SEPARATORS}
+    separator = max(heads, key=lambda s: sum(numbers(cells) for _, cells in heads[s]))
+    for line, cells in (row for row in heads[separator] if not is_comment(row)):
+        if len(cells) > max(places.values()) and numbers(cells[p] for p in places.values()):
+            body = (row for row in split_rows(lines, separator) if row[0] >= line)
+            return table_of(path, body, places, cells)
+    raise InputError(f"{path}: has no rows of {max(positions.values())} columns or more")
+
+
+def _lines(path: Path) -> list[str]:
+    with reading(path, "a text table"):
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path}: a table may have at most {MAX_BYTES:,} bytes")
+        return path.read_text(encoding="utf-8-sig").splitlines()
 
 
 def _fits(header: Row, rows: list[Row]) -> bool:

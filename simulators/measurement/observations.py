@@ -37,6 +37,7 @@ class Observations(NamedTuple):
     log_mass_ratio_factor: Array = None
     chirp_ratio_tilt_factor: Array = None
     amplitude_factor: Array = None
+    chi_eff_factor: Array = None
 
     @property
     def columns(self) -> dict[str, np.ndarray]:

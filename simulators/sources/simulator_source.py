@@ -25,6 +25,8 @@ FEWEST_DETECTIONS = 128
 FIRST_SHARE, SMOOTHING = 0.3, 16
 # Binaries are drawn until no more than this share of the picks would repeat one.
 REPEATS = 0.01
+# A slow simulator's first call should be its only one. Its picks are cut into many catalogs.
+SLOW_BINARIES, SLOW_CALL, SLOW_REPEATS = 64, 2**16, 0.5
 
 
 class SimulatorSource:
@@ -79,8 +81,11 @@ class SimulatorSource:
         odds = rate * self.best_chance
         first = chances = (odds[1:] + odds[:-1]) / (odds[1:] + odds[:-1]).sum()
         squares = np.zeros(len(chances))
+        least, repeats = FIRST_BINARIES * wanted, REPEATS
+        if self.box.slow:
+            least, repeats = max(SLOW_BINARIES * wanted, SLOW_CALL), SLOW_REPEATS
         while drawn < MOST_BINARIES * wanted:
-            size = min(max(FIRST_BINARIES * wanted, drawn), LARGEST_CALL)
+            size = min(max(least, drawn), LARGEST_CALL)
             cells = rng.permutation(np.arange(len(first)).repeat(rng.multinomial(size, chances)))
             columns, weights = self._binaries(values, rate, chances, cells, rng)
             squares += np.bincount(cells, weights**2, len(first)) * chances
@@ -96,7 +101,7 @@ class SimulatorSource:
             parts.append(select_draws(columns | {"weight": weights.clip(floor)}, kept))
             weights = np.hstack([part["weight"] for part in parts])
             shares = weights / weights.sum()
-            if (wanted * shares - 1).clip(0).sum() < REPEATS * wanted:
+            if (wanted * shares - 1).clip(0).sum() < repeats * wanted:
                 rows = np.arange(len(shares)).repeat(systematic_counts(count * shares, rng))
                 rows = np.resize(rng.permutation(rows), count)
                 return {n: np.hstack([p[n] for p in parts])[rows] for n in columns}, total / drawn

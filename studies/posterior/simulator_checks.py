@@ -4,42 +4,25 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.interpolate import RBFInterpolator
 
 from bhpop.catalogs.events import Catalog
 from bhpop.catalogs.injections import PLAN
 from bhpop.catalogs.posterior import Posterior
 from bhpop.populations.core.marginals import log_total_rate
-from bhpop.runtime.progress import progress_bar
-from bhpop.runtime.runner import Scheduler, run_tasks, task_generator
-from bhpop.sbi_runs.bank import simulate_features
+from bhpop.runtime.runner import Scheduler
+from bhpop.sbi_runs.bank import simulate_at
 from bhpop.sbi_runs.estimator import Estimator
 from bhpop.simulators.detector.plans import stated_runs
 from bhpop.studies.posterior.curves import Band
 from bhpop.studies.posterior.likeness import likeness
 from bhpop.studies.validation.ranks import by_name, calibration, normal_scores, rank
 
-TASK_DRAWS = 20
+# The simulator is run at so many draws. Their sensitive volumes are interpolated to the rest.
+SIMULATED_DRAWS = 200
 CALIBRATION_CATALOGS, RANKED_DRAWS, FALSE_ALARM = 200, 128, 0.01
 # The events that stand for the best fit, as (catalogs, events).
 REFERENCE = (16, 1024)
-
-
-@dataclass(frozen=True)
-class _Runs:
-    """The simulator at each row of `latent`: a catalog, and ln VT in Gpc³ yr if `rated`."""
-
-    estimator: Estimator
-    latent: np.ndarray
-    n_events: int
-    rated: bool
-    seed: int
-
-    def __call__(self, number: int) -> tuple[np.ndarray, np.ndarray]:
-        own, rng = self.estimator, task_generator(self.seed, number)
-        values = own.model.prior_map.values(self.latent[number * TASK_DRAWS :][:TASK_DRAWS])
-        found = simulate_features(own.model, own.plan, own.summaries, values, self.n_events, rng)
-        log_total = log_total_rate(own.model.population, values) if self.rated else np.nan
-        return found[0], found[1] - log_total
 
 
 @dataclass(frozen=True)
@@ -48,12 +31,9 @@ class _Simulations:
     rng: np.random.Generator
     scheduler: Scheduler
 
-    def at(self, latent: np.ndarray, n_events: int, rated: bool = False) -> list[np.ndarray]:
-        job = _Runs(self.estimator, latent, n_events, rated, int(self.rng.integers(2**62)))
-        count = -(-len(latent) // TASK_DRAWS)
-        tasks = run_tasks(job, range(count), self.scheduler)
-        done = dict(progress_bar("Simulating", count, "parts", tasks))
-        return [np.concatenate(part) for part in zip(*map(done.get, range(count)), strict=True)]
+    def at(self, latent: np.ndarray, n_events: int) -> list[np.ndarray]:
+        own = self.estimator.model, self.estimator.plan, self.estimator.summaries
+        return simulate_at(*own, latent, n_events, self.rng, self.scheduler)
 
     def calibration(self, features: np.ndarray) -> dict[str, Any] | None:
         """Calibration near this posterior.
@@ -78,25 +58,38 @@ class _Simulations:
         return {"parameters": tests, "passes": passes}
 
 
+def check_likeness(
+    estimator: Estimator, features: np.ndarray, rng: np.random.Generator, cluster: Scheduler
+) -> dict[str, Any]:
+    """`likeness`, against the events of the network's best fit."""
+    posterior, estimates = estimator.given(features), estimator.summaries.estimates
+    latent = posterior.draw_allowed(SIMULATED_DRAWS, rng)
+    best = latent[[posterior.log_density(latent).argmax()] * REFERENCE[0]]
+    reference = _Simulations(estimator, rng, cluster).at(best, REFERENCE[1])[0]
+    return likeness(estimates(features), estimates(np.concatenate(list(reference))), rng)
+
+
 def checked_posterior(
     estimator: Estimator, events: Catalog, count: int, rng: np.random.Generator, cluster: Scheduler
 ) -> tuple[Posterior, dict[str, Any]]:
-    """The simulator is run at each of `count` draws, which gives that draw its rate."""
+    """`count` draws, each with its rate."""
     model, summaries = estimator.model, estimator.summaries
     latent, features = estimator.latent_draws(events, count, rng)
     simulations = _Simulations(estimator, rng, cluster)
-    predicted, log_volumes = simulations.at(latent, len(events), rated=True)
+    some = estimator.given(features).draw_allowed(SIMULATED_DRAWS, rng)
+    predicted, log_detections = simulations.at(some, len(events))
+    log_volumes = log_detections - log_total_rate(model.population, model.prior_map.values(some))
+    spread = some.std(axis=0)
+    log_volumes = RBFInterpolator(some / spread, log_volumes, smoothing=1.0)(latent / spread)
     # A mock states its own time, which may differ from the training's.
     trained = sum(run.years for run in estimator.plan)
     years = sum(t for _, t in stated_runs(events.events[0].origin.get(PLAN))) or trained
     # Under a 1/R prior the expected number of detections is a Gamma(N, 1) draw.
     rate = rng.gamma(len(events), size=count) / np.exp(log_volumes) * trained / years
-    best = latent[[estimator.given(features).log_density(latent).argmax()] * REFERENCE[0]]
-    reference = simulations.at(best, REFERENCE[1])[0].reshape(-1, features.shape[1])
     observed, shares = summaries.estimates(features), (np.arange(len(events)) + 0.5) / len(events)
     checks = {
         "years": years,
-        "likeness": likeness(observed, summaries.estimates(reference), rng),
+        "likeness": check_likeness(estimator, features, rng, cluster),
         "calibration": simulations.calibration(features),
         "predictions": {
             name: Band(shares, np.sort(column)).table() | {"observed": np.sort(observed[name])}

@@ -1,0 +1,1 @@
+"""Densities that are learned from tables of mergers, or from a simulator."""
