@@ -10,4 +10,5 @@ model = bhpop.Model(
     "field-and-clusters",
     bhpop.mixture(field=power_law_mass * power_law_rate, cluster=cluster),
     parameters={"distance": 8, "stars": 8e5, "m_min": 5, "m_max": 100},
+    mass_range=(2, 100),
 )

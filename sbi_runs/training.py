@@ -93,8 +93,9 @@ def train_estimator(
             return np.vstack([bank.catalogs(number, size, rng)[1] for number in shards])
 
         familiarity = OutOfDistributionCheck.of(simulated, budget.event_range)
-    training = {"settings": settings, "catalogs": (len(held_out) + len(used)) * SHARD}
-    return Estimator(model, plan, summaries, network, familiarity, training | trainer.record(bank))
+        training = {"settings": settings, "catalogs": (len(held_out) + len(used)) * SHARD}
+        training |= trainer.record(bank)
+    return Estimator(model, plan, summaries, network, familiarity, training)
 
 
 def _train_in_rounds(

@@ -35,7 +35,7 @@ def test_it_learns_the_yield_the_trend_and_the_spike(learned):
     assert predicted["mass_2"] == pytest.approx(lighter, rel=0.03)
     model = bhpop.Model("learned", learned.component())
     found = marginals(model.population, model.complete({"size": 20}), 0.2, 4)
-    assert np.diff(found.share_below(np.array([38.9, 42.2]))) == pytest.approx(0.2, abs=0.03)
+    assert np.diff(found.share_below(np.array([38.0, 43.2]))) == pytest.approx(0.2, abs=0.03)
     spins = np.linspace(-0.999, 0.999, 2000)
     for mass_1, expected in ((40.5, 0.7 * 40.5 / 58.5), (20, 0)):
         density = np.exp(model.log_rate({"size": 20}, mass_1, 18, 0.2, chi_eff=spins)[0])

@@ -28,8 +28,9 @@ MINUTES = {"log-normal": 8, "gamma": 6, "progenitor": 36}
 
 def network(name, model, **options):
     if not (folder := RUNS / f"network-{name}").exists():
-        print(training := bhpop.train(model, **SIZES | options))
+        training = bhpop.train(model, work_folder=f"{folder}.unfinished", **SIZES | options)
         training.save(folder)
+        print(training)
     return bhpop.estimator(folder, model=model)
 
 
@@ -177,7 +178,7 @@ def test_a_mixture_with_the_clusters_recovers_its_branching_fraction(clusters, r
     fixed = {"distance": 8, "stars": 8e5, "lambda_z": 2.7, "dkappa": 2.9, "z_peak": 3}
     mixed = bhpop.mixture(field=power_law_mass * power_law_rate, cluster=cluster)
     priors = {"alpha": "Uniform(1, 7)", "m_min": 5, "m_max": 100, "beta": "Uniform(-2, 4)"}
-    model = bhpop.Model("field-and-clusters", mixed, parameters=priors | fixed)
+    model = bhpop.Model("field-and-clusters", mixed, parameters=priors | fixed, mass_range=(2, 100))
     print(fit := bhpop.fit(model, *real("progenitor")))
     assert fit.info["ess"] >= 2000
     model = replace(model.with_priors(kappa="Normal(2.7, 1)"), max_redshift=1.9)

@@ -42,10 +42,10 @@ class Axis(NamedTuple):
         """The cell of each value. The outermost cells take those beyond."""
         return namespace(x).clip((x - self.low) / self.step, 0, self.cells - 1).astype(np.int32)
 
-    def pair_cell(self, heavier: Array, lighter: Array) -> Array:
+    def pair_cell(self, heavier: np.ndarray, lighter: np.ndarray) -> np.ndarray:
         """The cell of each pair, in the order of `np.tril_indices`."""
         row = self.cell(heavier)
-        return row * (row + 1) // 2 + namespace(row).minimum(self.cell(lighter), row)
+        return np.asarray(row * (row + 1) // 2 + self.cell(lighter))
 
     def pair_masses(self) -> np.ndarray:
         """Both masses of each pair of cells, in M☉."""

@@ -12,7 +12,7 @@ import numpyro.distributions as dist
 from bhpop.populations.core.binaries import BINARY_COLUMNS, REDSHIFT_COLUMNS, binary_columns
 from bhpop.populations.core.components import Component, Product, require_component
 from bhpop.populations.core.formula import Scope
-from bhpop.populations.core.numerics import Array, look_up, midpoints
+from bhpop.populations.core.numerics import Array, look_up, look_up_2d, midpoints
 from bhpop.populations.core.priors import Parameter
 from bhpop.populations.model import MAX_REDSHIFT
 from bhpop.populations.redshift.cosmology import Cosmology
@@ -38,6 +38,22 @@ def _delay_kernel(delays: Axis, max_redshift: float, cosmology: Cosmology) -> np
     places = np.interp(formed, lookback, stretches, right=np.inf) / FORMATION_NODES[1]
     hats = (1 - np.abs(places[..., None] - np.arange(len(FORMATION_NODES)))).clip(0)
     return np.asarray(hats.mean(axis=2), np.float32)
+
+
+def _squares(tables: Mapping[str, Array], axis: Axis) -> Array:
+    """Each class's density over both ln masses, at the cells' centres, inside a border of zeros.
+
+    Straight lines between those keep each cell's mergers, and spread them as a triangle.
+    """
+    both = np.meshgrid(axis.centres, axis.centres)
+    cells, doubled = axis.pair_cell(np.maximum(*both), np.minimum(*both)), 1 + np.eye(axis.cells)
+    return jnp.pad(tables["masses"][:, cells] * (doubled / axis.step**2), [(0, 0), (1, 1), (1, 1)])
+
+
+def _triangle_below(log_masses: np.ndarray, axis: Axis) -> np.ndarray:
+    """The share of each cell's triangle that lies below each of `log_masses`."""
+    x = ((log_masses - axis.centres[:, None]) / axis.step).clip(-1, 1)
+    return np.asarray(0.5 + x - x * np.abs(x) / 2)
 
 
 @dataclass(frozen=True)
@@ -85,8 +101,7 @@ class _Factor(Component):
         log_scale, tables = self.emulator.mergers(scope)
         axis, limits = self.emulator.axes["masses"], scope["limits"]
         # The model's limits may cut through cells.
-        edges = np.append(axis.centres - axis.step / 2, axis.high)
-        inside = np.diff(edges.clip(*np.log([limits.min_mass, limits.max_mass]))) / axis.step
+        inside = np.diff(_triangle_below(np.log([limits.min_mass, limits.max_mass]), axis))[:, 0]
         first, second = np.tril_indices(axis.cells)
         totals = tables["masses"] @ (inside[first] * inside[second])
         histories, *span = self._histories(tables, scope)
@@ -96,9 +111,11 @@ class _Factor(Component):
             rate = look_up(rates, scope["log1p_redshift"], *span) if self._evolves else rates[0]
             return log_scale + jnp.log(rate)
         heavier, lighter = scope["log_mass_1"], scope["log_mass_2"]
-        densities = tables["masses"] * np.where(first == second, 2, 1) / axis.step**2 + TINY
-        cell = axis.pair_cell(heavier, lighter)
-        terms = [jnp.take(table, cell, mode="clip") for table in densities]
+        ends, squares = (
+            (axis.low - axis.step / 2, axis.high + axis.step / 2),
+            _squares(tables, axis),
+        )
+        terms = [look_up_2d(square, heavier, ends, lighter, ends) for square in squares]
         if self._evolves:
             # Straight lines between the nodes keep the masses normalised at every redshift.
             shares = [look_up(own, scope["log1p_redshift"], *span) for own in histories / rates]
@@ -106,7 +123,7 @@ class _Factor(Component):
             shares = list(histories[:, 0] / rates[0])
         terms = [term * share + TINY for term, share in zip(terms, shares, strict=True)]
         if self.role == "masses":
-            within = (lighter >= axis.low) & (heavier <= axis.high)
+            within = (lighter > ends[0]) & (heavier < ends[1])
             return jnp.where(within, jnp.log(sum(terms)) - heavier - lighter, -jnp.inf)
         spins = self.emulator.axes["chi_eff"]
         cell = spins.cell(scope["chi_eff"])
