@@ -22,10 +22,11 @@ from bhpop.reports.tables.study import emulation_table
 from bhpop.reports.tables.text import TextTable
 from bhpop.result import Result, late_report
 from bhpop.runtime.compute import random_generator
-from bhpop.runtime.errors import InputError
+from bhpop.runtime.errors import InputError, unknown
 from bhpop.runtime.runner import Scheduler
 from bhpop.runtime.storage.formats import read_json, reading
 from bhpop.runtime.storage.output import SUMMARY
+from bhpop.runtime.user_code import split_reference
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,7 +43,7 @@ class Emulation(Result):
     emulator: Emulator
     info: dict[str, Any]
 
-    kind = "emulator"
+    kind = "emulation"
 
     def component(self, formation: Component | None = None, cosmology: Any = LVK_NAME) -> Component:
         """Its mergers, to fit or to mix. With delay times, they follow a `formation` rate."""
@@ -54,10 +55,13 @@ class Emulation(Result):
 
     def predict(self, **values: Any) -> dict[str, np.ndarray]:
         """A simulation's `log_yield`, and its mean `mass_1` and `mass_2` in M☉, at those values."""
-        model = Model("emulator", self.component())
-        for name in self.emulator.ranges.keys() - values.keys():
-            raise InputError(f"give a value for {name} too")
-        draws = model.complete(values) | {"": np.zeros(np.broadcast(0, *values.values()).size)}
+        for name in values.keys() - (ranges := self.emulator.ranges).keys():
+            raise unknown("parameter", name, ranges)
+        for name, (low, high) in ranges.items():
+            if not np.all((low <= (x := np.asarray(values.get(name, np.nan)))) & (x <= high)):
+                raise InputError(f"give {name} within the grid, from {low:g} to {high:g}")
+        columns = np.broadcast_arrays([0.0], *values.values())
+        draws = {name: column * 1.0 for name, column in zip(["", *values], columns, strict=True)}
         found = jax.jit(jax.vmap(self.emulator.expected))(draws)
         return {name: np.asarray(column, float) for name, column in found.items()}
 
@@ -97,6 +101,8 @@ def emulate(
         scheduler: For a simulator: the address of a Dask scheduler, or in Python a cluster.
     """
     rng = random_generator(seed)
+    if isinstance(source, str | Path) and not split_reference(str(source)):
+        raise InputError(f"{source}: is no FILE.py; read a table with bhpop.read_popsynth first")
     if isinstance(source, Model | str | Path):
         grid = grid_of_simulator(registry.model(source), simulations, seed, scheduler)
     else:

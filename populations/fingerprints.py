@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from bhpop.populations.validation import probe_columns
 DRAWS, BLOCKS = 4, 64
 
 
-@lru_cache(8)
 def physics(model: Model) -> dict[str, Any]:
     """A few densities, sums over very many more, and which values the constraint allows.
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
@@ -129,6 +130,13 @@ class Model:
         for name, parameter in self.parameters.items():
             if parameter.fixed:
                 _check_domain(name, np.ravel(parameter.prior), parameter.domain)
+                # An unused value is harmless, unless it was meant to fix another parameter.
+                if name not in needed and get_close_matches(
+                    name, self.free_parameters, cutoff=0.85
+                ):
+                    raise ModelError(
+                        f"{self.name}: {unknown('parameter', name, self.free_parameters)}"
+                    )
             elif name not in needed:
                 raise ModelError(
                     f"{self.name}: no part takes the parameter {name!r} (an argument with a "
@@ -211,6 +219,8 @@ class Model:
         values, known = values or {}, [*self.parameters, *self.column_names(self.parameters)]
         for name in values.keys() - known:
             raise unknown("parameter", name, dict.fromkeys(known))
+        if not self.parameters:
+            raise ModelError(f"{self.name} has no parameters; give it a rate law")
         try:
             draws = {name: self._column(name, values) for name in self.parameters}
             (count,) = np.broadcast_shapes(*(column.shape[:1] for column in draws.values()))

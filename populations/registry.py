@@ -144,8 +144,8 @@ def restore(stored: Mapping[str, Any], given: str | Path | Model | None, place: 
     if given is None and not settings["built_in"]:
         raise InputError(
             f"{place}: was made with your own model, {settings['name']}; pass "
-            f"{settings.get('path', 'it')} too, with --model (for a rival, --against-model; in "
-            "Python, as the second argument of load_fit)"
+            f"{settings.get('path', 'it')} too, with --model (for a rival, --against-model; for "
+            "evidence, --models; in Python, as the second argument of load_fit)"
         )
     chosen = model(settings["name"] if given is None else given)
     if not settings["own_spin"]:

@@ -79,6 +79,7 @@ def simulate_at(
     n_events: int,
     rng: np.random.Generator,
     scheduler: Scheduler,
+    catalogs: int = 1,
 ) -> list[np.ndarray]:
     """`simulate_features` at each row of `latent`, spread over the workers."""
     seed = int(rng.integers(2**62))
@@ -86,7 +87,7 @@ def simulate_at(
     def job(start: int) -> tuple[np.ndarray, np.ndarray]:
         values = model.prior_map.values(latent[start : start + TASK_DRAWS])
         rng = task_generator(seed, start)
-        return simulate_features(model, plan, summaries, values, n_events, rng)
+        return simulate_features(model, plan, summaries, values, n_events, rng, catalogs)
 
     parts = run_all("Simulating", job, range(0, len(latent), TASK_DRAWS), scheduler)
     return [np.concatenate(part) for part in zip(*parts, strict=True)]

@@ -19,7 +19,7 @@ from bhpop.populations.model import Model
 from bhpop.runtime.compute import random_generator
 from bhpop.runtime.errors import FitError, InputError, require_count
 from bhpop.runtime.storage.formats import read_json, reading, write_json
-from bhpop.sbi_runs.network import Architecture, Network
+from bhpop.sbi_runs.network import CACHED_EVENTS, Architecture, Network
 from bhpop.sbi_runs.out_of_distribution import OutOfDistributionCheck
 from bhpop.sbi_runs.simulations import with_few_calls
 from bhpop.sbi_runs.summaries import FormatOneSummaries, Summaries
@@ -32,7 +32,7 @@ MAX_DRAWS = 1_000_000
 ROWS_AT_ONCE = 4096
 # One truth in 1,000 lies this far out in a prior, in standard deviations, and fewer means.
 MAX_MEAN_SCORE = 3.3
-MIN_SAMPLES = 200
+MIN_SAMPLES, MIN_STEPS = 200, 200
 # What the files of earlier networks leave unsaid.
 FIRST_ARCHITECTURE = {"waves": 0, "rectified": False}
 
@@ -105,6 +105,25 @@ class Estimator:
         """For one summarised catalog, unchecked."""
         hidden = self.network.embed([torch.from_numpy(features)[None]])
         return NeuralPosterior(self.model, self.network, hidden)
+
+    @torch.no_grad()
+    def centres(self, catalogs: np.ndarray) -> np.ndarray:
+        """A latent row near the middle of each summarised catalog's posterior."""
+        return self.network.whitening(self.network.embed([torch.from_numpy(catalogs)]))[0].numpy()
+
+    @torch.no_grad()
+    def activations(self, features: np.ndarray) -> np.ndarray:
+        """The numbers by which the network knows each event, before it averages over them."""
+        parts = torch.from_numpy(features).split(CACHED_EVENTS)
+        return torch.cat([self.network.of_events(part) for part in parts]).numpy()
+
+    def require_trained(self, place: str) -> None:
+        """Refuse one that is still near the prior, where no exact likelihood would show that."""
+        if (steps := self.training["steps"]) < MIN_STEPS:
+            raise InputError(
+                f"{place}: was trained for only {steps} steps, and needs {MIN_STEPS} or many more; "
+                "train it again with more --minutes"
+            )
 
     def require_familiar(self, events: Catalog, features: np.ndarray) -> None:
         """Refuse events unlike those that it was trained on."""

@@ -51,7 +51,7 @@ class Architecture:
     rectified: bool = True
 
 
-def with_waves(features: Tensor, count: int) -> Tensor:
+def _with_waves(features: Tensor, count: int) -> Tensor:
     """Add sines and cosines of ln m1, ln m2 and ln(chirp mass), to resolve narrow peaks."""
     (primary, _), (secondary, _), *_ = SCALES.values()
     first, second = (c + s * features[..., i] for i, (c, s) in enumerate((primary, secondary)))
@@ -101,15 +101,17 @@ class Network(nn.Module):
         )
         self.flow = build(torch.randn(8, size), torch.randn(8, shape.context))
 
+    def of_events(self, features: Tensor) -> Tensor:
+        """Each event's activations, on the last axis."""
+        return torch.as_tensor(self.per_event(_with_waves(features, self.shape.waves)))
+
     def embed(self, batches: Sequence[Tensor]) -> Tensor:
         """One row for each catalog of each batch. Batches may differ in their number of events."""
         rows = []
         for catalogs in batches:
             count = catalogs.shape[1]
             parts = [catalogs] if catalogs.is_cuda else catalogs.split(CACHED_EVENTS // count + 1)
-            means = torch.cat(
-                [self.per_event(with_waves(part, self.shape.waves)).mean(dim=1) for part in parts]
-            )
+            means = torch.cat([self.of_events(part).mean(dim=1) for part in parts])
             # Sums let one rare event, such as the heaviest, matter in a catalog of any size.
             sums = torch.asinh(means[:, : self.shape.counted] * (count / 4)) / 2
             rows.append(
@@ -120,7 +122,7 @@ class Network(nn.Module):
             hidden = hidden + block(hidden)
         return hidden
 
-    def _whitening(self, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def whitening(self, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The mean, a triangular matrix that whitens about it, and ln of its determinant."""
         size, raw = self.shape.parameters, self.affine(hidden)
         mean, log_diagonal = raw[:, :size], 6 * torch.tanh(raw[:, size : 2 * size] / 6)
@@ -131,14 +133,14 @@ class Network(nn.Module):
 
     def log_density(self, latent: Tensor, hidden: Tensor) -> Tensor:
         """For `latent` of shape (draws, catalogs, parameters)."""
-        mean, matrix, log_determinant = self._whitening(hidden)
+        mean, matrix, log_determinant = self.whitening(hidden)
         whitened = torch.einsum("cij,dcj->dci", matrix, latent - mean)
         result: Tensor = self.flow.log_prob(whitened, self.context(hidden)) + log_determinant
         return result
 
     def draw(self, count: int, hidden: Tensor, rng: np.random.Generator) -> Tensor:
         """(draws, catalogs, parameters)."""
-        mean, matrix, _ = self._whitening(hidden)
+        mean, matrix, _ = self.whitening(hidden)
         with seeded(rng):
             whitened = self.flow.sample((count,), self.context(hidden))
         return mean + torch.einsum("cij,dcj->dci", torch.linalg.inv(matrix), whitened)

@@ -68,6 +68,8 @@ def train_estimator(
     summaries = Summaries(plan[-1].detector, model.population.spin_columns)
     check_for_drawing(model, model.draw_prior(32))
     settings = budget._asdict() | {"events": events and events.digest()}
+    if not budget.simulations:
+        del settings["rounds"]
     identity: dict[str, Any] = {
         "model": registry.fingerprint(model),
         "detector": plan_identity(plan),
@@ -146,8 +148,8 @@ def _check_request(model: Model, budget: Budget, events: Catalog | None) -> None
     if budget.catalogs is not None:
         require_count("the number of training catalogs", budget.catalogs, MIN_SHARDS * SHARD, 10**8)
     if budget.simulations is not None:
-        least = FEWEST_SIMULATIONS * budget.rounds
-        require_count("the number of simulations", budget.simulations, least, MAX_CATALOGS)
+        each, most_each = budget.simulations // budget.rounds, MAX_CATALOGS // budget.rounds
+        require_count("the number of simulations in a round", each, FEWEST_SIMULATIONS, most_each)
     if budget.simulations and budget.catalogs:
         raise InputError("give --catalogs or --simulations, not both")
     if events is not None:

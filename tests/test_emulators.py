@@ -66,6 +66,12 @@ def test_a_channel_keeps_its_fraction_where_the_limits_cut_it(learned):
     assert np.exp(total) == pytest.approx(0.3, rel=0.01)
     with pytest.raises(bhpop.BhpopError, match="a_size"):
         model.with_priors(a_size="Uniform(5, 80)").draw_prior(1)
+    with pytest.raises(bhpop.BhpopError, match="prior of kappa"):
+        bhpop.Model("clash", power_law_rate * learned.component().renamed(size="kappa")).draw_prior(
+            1
+        )
+    with pytest.raises(bhpop.BhpopError, match="'sizee'"):
+        bhpop.Model("misspelt", learned.component(), parameters={"sizee": 9})
 
 
 def test_it_is_saved_whole(learned, tmp_path):
@@ -141,14 +147,14 @@ def test_a_grid_is_read_as_people_save_it(text, tmp_path):
 def test_a_bad_file_is_named(tmp_path):
     for text, cause in (
         ("1 2 3\n1 2\n", "line 2"),
-        ("1 x 3\n", "'x'"),
+        ("1 0_4 3\n", "'0_4'"),
         ("1 2\n", "has no rows of 3"),
     ):
         (path := tmp_path / "Z1.txt").write_text(text)
         with pytest.raises(bhpop.BhpopError, match=f"Z1.txt.*{cause}"):
             bhpop.read_popsynth(path, COLUMNS)
-    (tmp_path / "Z1b.txt").touch()
-    with pytest.raises(bhpop.BhpopError, match=r"Z1b\.txt: has no plain number"):
+    (tmp_path / "Z002.txt").touch()
+    with pytest.raises(bhpop.BhpopError, match=r"Z002\.txt: has no plain number"):
         bhpop.read_popsynth(tmp_path / "Z{z}.txt", COLUMNS)
 
 

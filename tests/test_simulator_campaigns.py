@@ -143,11 +143,11 @@ def test_the_likeness_test_finds_a_missing_peak():
         features = estimator.summaries.of_events(events)
         return not check_likeness(estimator, features, rng, None)["passes"]
 
-    found = sum(flagged(peaked, {"alpha": 3.4, "beta": 1.1, "m_max": 87}) for _ in range(60))
-    truths = ({n: x[0] for n, x in own.draw_prior(1, rng).items()} for _ in range(120))
+    found = sum(flagged(peaked, {"alpha": 3.4, "beta": 1.1, "m_max": 87}) for _ in range(100))
+    truths = ({n: x[0] for n, x in own.draw_prior(1, rng).items()} for _ in range(160))
     alarms = sum(flagged(own, values) for values in truths)
-    print("flagged:", found, "of 60, and", alarms, "of 120")
-    assert found >= 0.9 * 60 and alarms <= 0.05 * 120
+    print("flagged:", found, "of 100, and", alarms, "of 160")
+    assert found >= 90 and alarms <= 0.05 * 160
 
 
 @pytest.fixture(scope="module")

@@ -174,10 +174,18 @@ def test_the_remnants_of_the_example_are_those_of_precession(q, spin, expected):
 def test_the_likeness_test_finds_a_peak_and_holds_its_false_alarms():
     rng = np.random.default_rng(0)
     pool = {name: rng.normal(size=5000) for name in "ab"}
-    own = [likeness({n: rng.normal(size=40) for n in "ab"}, pool, rng) for _ in range(12)]
+
+    def judged(events):
+        """The mean and the width of `a` are fitted."""
+        picks = rng.integers(5000, size=(300, len(own := events["a"])))
+        fitted = pool | {"a": own.mean() + own.std() * pool["a"]}
+        catalogs = np.vstack([own, fitted["a"][picks]])
+        return likeness(events, fitted, picks, np.c_[catalogs.mean(1), catalogs.std(1)])
+
+    own = [judged({"a": rng.normal(size=40), "b": rng.normal(size=40)}) for _ in range(40)]
     assert kstest([found["p_value"] for found in own], "uniform").pvalue > 0.01
     peaked = np.append(rng.normal(size=80), rng.normal(1.5, 0.05, 20))
-    found = likeness({"a": rng.normal(size=100), "b": peaked}, pool, rng)
+    found = judged({"a": rng.normal(size=100), "b": peaked})
     assert not found["passes"] and found["quantity"] == "b"
     assert 1.2 < found["range"][0] < 1.5 < found["range"][1] < 1.8 and found["observed"] >= 18
 
@@ -239,28 +247,25 @@ def test_a_slow_simulator_is_called_once_a_simulation_and_resumes(tmp_path, monk
     training = bhpop.train(model, work_folder=tmp_path / "work", **options)
     runs = [value for value, size in calls if size == 64 * 128]
     assert len(set(runs)) == 200 and len(runs) < 215
+    with pytest.raises(bhpop.BhpopError, match=r"was trained for only \d+ steps"):
+        bhpop.evidence(training, training, events=events)
     with pytest.raises(bhpop.BhpopError, match="for one catalog"):
         bhpop.infer(
             bhpop.estimator(training.save(tmp_path / "out", report=False), model=model), other
         )
 
 
-def test_neural_evidences_are_those_of_a_closed_form(monkeypatch):
+def test_neural_evidences_are_those_of_a_closed_form():
     """Events are normal about a mean with a unit normal prior; the models differ in their width."""
-    monkeypatch.setattr(evidence, "STEPS", 100)
-    monkeypatch.setattr(evidence, "WAVES", 0)
     rng, exact, simulated = np.random.default_rng(0), [], []
-    observed = rng.normal([0.5, 0], [1.3, 1], (30, 2)).astype(np.float32)
-    for width in (1.0, 1.5):
-        covariance = width**2 * np.eye(30) + 1
-        exact.append(multivariate_normal(cov=covariance).logpdf(observed[:, 0]))
-        proposal = norm(observed[:, 0].mean() + 0.1, 0.35)
-        latent = proposal.rvs((evidence.DRAWS, 1), rng)
-        features = rng.normal(0, [width, 1], (evidence.DRAWS, 256, 2)) + latent[:, None] * [1, 0]
-        log_weights = (norm.logpdf(latent) - proposal.logpdf(latent))[:, 0]
-        simulated.append(evidence.Simulated(latent, log_weights, features.astype(np.float32)))
-    found = np.diff(evidence.log_evidences(simulated, observed, rng))
-    assert found.mean() == pytest.approx(np.diff(exact)[0], abs=0.25) and 0 < found.std() < 0.5
+    observed = rng.normal(0.5, 1.3, (30, 1))
+    for width, mean in ((1.0, 0.3), (1.5, 0.8), (1.2, 0.5)):
+        exact.append(multivariate_normal(cov=width**2 * np.eye(30) + 1).logpdf(observed[:, 0]))
+        posterior = norm(observed.sum() / (30 + width**2), width / np.sqrt(30 + width**2))
+        log_occam = norm.logpdf(mean) - posterior.logpdf(mean)
+        simulated.append(evidence.Simulated(log_occam, rng.normal(mean, width, (40_000, 1))))
+    found = evidence.log_evidences(simulated, observed, lambda x: np.hstack([x, x**2]))
+    assert np.diff(found) == pytest.approx(np.diff(exact), abs=0.15)
 
 
 @pytest.mark.validate

@@ -83,7 +83,7 @@ def evidence(
     from bhpop.studies.posterior.neural_comparison import neural_bayes_factors
 
     if models and len(models) != len(networks):
-        raise InputError(f"give one model for each of the {len(networks)} networks")
+        raise InputError(f"give one model for each of the {len(networks)} networks, in their order")
     found = {}
     for number, (choice, model) in enumerate(zip_longest(networks, models), 1):
         opened = estimator(choice, model=model)

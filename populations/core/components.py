@@ -180,6 +180,8 @@ def log_density(function: Any = None, *, normalised: bool = False, **parameters:
 
 def require_component(given: Any, role: str) -> Component:
     """`given`, if it is a component."""
+    if hasattr(given, "component") or getattr(given, "__name__", "") == "component":
+        raise ModelError(f"for the {role} component, write emulator.component()")
     if not isinstance(given, Component):
         raise ModelError(f"decorate the {role} function with @bhpop.density or @bhpop.log_density")
     return given
@@ -245,10 +247,15 @@ class Product(Component):
 
 
 def merged_parameters(parts: Iterable[Component]) -> dict[str, Parameter]:
-    """Components that use one name share that parameter. The first default prior stands."""
+    """Components that use one name share that parameter. The first default prior stands.
+
+    It has meaning only where it has for all of them.
+    """
     merged: dict[str, Parameter] = {}
-    for part in parts:
-        merged |= {name: p for name, p in part.parameters.items() if name not in merged}
+    for name, own in (pair for part in parts for pair in part.parameters.items()):
+        first = merged.setdefault(name, own)
+        domain = max(first.domain[0], own.domain[0]), min(first.domain[1], own.domain[1])
+        merged[name] = first if domain == first.domain else replace(first, domain=domain)
     return merged
 
 

@@ -22,10 +22,12 @@ DRAWN, KEPT = 2**15, 2**12
 
 
 def _checked_columns(table: Mapping[str, Any]) -> Columns:
-    try:
-        columns = {str(name): np.asarray(table[name], float) for name in table}
-    except (TypeError, ValueError, IndexError) as error:
-        raise InputError(f"a table is columns of numbers, by name: {error}") from error
+    columns = {}
+    for name in table:
+        try:
+            columns[str(name)] = np.asarray(table[name], float)
+        except (TypeError, ValueError, IndexError) as error:
+            raise InputError(f"a table is columns of numbers, and {name!r} is not one") from error
     if not columns.keys() >= set(MASSES):
         raise InputError("the table needs the columns mass_1 and mass_2")
     for name, column in columns.items():
@@ -38,6 +40,8 @@ def _checked_columns(table: Mapping[str, Any]) -> Columns:
             raise InputError(f"row {row + 1} of the table has {name} = {column[row]:g}")
     if 0 < columns.get("delay_time", np.zeros(1)).max(initial=0) < AGE_OF_THE_UNIVERSE / 500:
         raise InputError("the delay times seem to be in Gyr; give them in Myr")
+    if columns.get("delay_time", np.zeros(1)).min(initial=np.inf) > AGE_OF_THE_UNIVERSE:
+        raise InputError("every delay time exceeds the age of the universe; give them in Myr")
     return {"weight": np.ones_like(columns["mass_1"])} | columns
 
 

@@ -51,6 +51,7 @@ def held_out_figure(held_out: Summary) -> Figure:
         x, y = found["predicted"], found["simulated"]
         axes.errorbar(x, y, found["noise"], fmt="o", ms=3, lw=1, color=COLOURS[0])
         axes.axline((np.mean(x), np.mean(x)), slope=1, color="0.6", linestyle=":")
+        axes.locator_params(nbins=5)
         axes.set(title=tables.EMULATED[name], xlabel="Predicted", ylabel="Simulated")
     return figure
 

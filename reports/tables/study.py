@@ -60,14 +60,20 @@ EMULATED = {"log_yield": "ln(yield)", "mass_1": "Mean m₁ (M☉)", "mass_2": "M
 def emulation_table(summary: Summary) -> TextTable:
     """How well an emulator predicted the simulations that it had not seen."""
     ranges = [f"{name} {low:g} to {high:g}" for name, (low, high) in summary["ranges"].items()]
-    note = f"Learned from {summary['mergers']:,} mergers in {summary['simulations']:,} simulations"
-    note += f", over {'; '.join(ranges)}." if ranges else "."
+    note = f"Learned from {summary['mergers']:,} mergers"
+    note += (
+        f" in {summary['simulations']:,} simulations, over {'; '.join(ranges)}." if ranges else "."
+    )
     rows = []
     for name, found in (summary["held_out"] or {}).items():
         errors = np.subtract(found["predicted"], found["simulated"]), np.array(found["noise"])
         sizes = [np.std(found["simulated"]), *(np.sqrt(np.mean(x**2)) for x in errors)]
         rows.append([EMULATED[name], *(f"{size:.2g}" for size in sizes)])
-    note += " Errors are root-mean-square." if rows else " They are too few to hold any out."
+    note += (
+        " The spread is between simulations. Errors and noise are root-mean-square."
+        if rows
+        else " Single mergers were held out, and no whole simulation."
+    )
     return TextTable(("held-out simulations", "spread", "error", "their own noise"), rows, note)
 
 

@@ -209,6 +209,7 @@ def column_key(name: str) -> str:
 def cell_number(cell: str) -> float:
     """The number in a cell, or NaN."""
     try:
-        return float(cell.replace("−", "-"))
+        # Python would read an identifier such as 0_4132 as a number.
+        return float(cell.replace("−", "-").replace("_", " "))
     except ValueError:
         return float("nan")

@@ -8,35 +8,43 @@ from scipy.special import ndtr, xlogy
 
 # The ends of the ranges, as shares of the simulated events. They crowd into the tails.
 ENDS = np.array([0, *ndtr(np.linspace(-3, 3, 41)), 1])
-CATALOGS, FALSE_ALARM = 2000, 0.03
+FALSE_ALARM = 0.03
 type Estimates = Mapping[str, np.ndarray]
 
 
-def _deviances(below: np.ndarray, size: int) -> np.ndarray:
-    """The binomial deviance of each range, from the counts `below` each of `ENDS`."""
+def _scores(below: np.ndarray, size: int) -> np.ndarray:
+    """The signed root of each range's binomial deviance, from the counts `below` each of `ENDS`."""
     low, high = np.triu_indices(len(ENDS), 1)
-    inside, expected = below[..., high] - below[..., low], size * (ENDS[high] - ENDS[low])
+    expected, inside = size * (ENDS[high] - ENDS[low]), np.arange(size + 1)[:, None]
     outside = size - inside
-    return np.asarray(
-        xlogy(inside, inside / expected) + xlogy(outside, outside / (size - expected + 1e-12))
-    )
+    table = xlogy(inside, inside / expected) + xlogy(outside, outside / (size - expected + 1e-12))
+    table = np.sign(inside - expected) * np.sqrt(table.clip(0))
+    return np.take_along_axis(table, below[:, high] - below[:, low], axis=0)
 
 
-def likeness(observed: Estimates, simulated: Estimates, rng: np.random.Generator) -> dict[str, Any]:
+def likeness(
+    observed: Estimates, simulated: Estimates, picks: np.ndarray, fits: np.ndarray
+) -> dict[str, Any]:
     """The range of any quantity that is least like many `simulated` events, with its p-value.
 
-    That counts the search over all ranges and quantities. The simulator was fitted to these
-    events, so it errs on the high side.
+    That counts the search over all ranges and quantities. A fit takes up part of any excess, so
+    each range is judged by what its catalog's fit does not explain.
+
+    Args:
+        picks: Catalogs of simulated events, as (catalogs, events) of their numbers.
+        fits: The fitted parameters of the observed catalog, and then of each of those.
     """
-    size, pool = (len(next(iter(columns.values()))) for columns in (observed, simulated))
-    picks, by_chance, found = rng.integers(pool, size=(CATALOGS, size)), np.zeros(CATALOGS), []
+    size, by_chance, found = picks.shape[1], np.zeros(len(picks)), []
+    trends = np.column_stack([np.ones(len(fits)), fits])
     for name, column in simulated.items():
         edges = np.quantile(column, ENDS[1:-1])
-        cells = np.searchsorted(edges, np.vstack([observed[name], column[picks]])) + 1
-        below = np.cumsum([np.bincount(row, minlength=len(ENDS)) for row in cells], axis=1)
-        deviances = _deviances(below, size)
-        by_chance = np.maximum(by_chance, deviances[1:].max(axis=1))
-        low, high = (ends[deviances[0].argmax()] for ends in np.triu_indices(len(ENDS), 1))
+        cells = np.vstack([edges.searchsorted(observed[name]), edges.searchsorted(column)[picks]])
+        below = np.cumsum([np.bincount(row + 1, minlength=len(ENDS)) for row in cells], axis=1)
+        scores = _scores(below, size)
+        left = scores - trends @ (np.linalg.pinv(trends[1:]) @ scores[1:])
+        excess = np.abs(left) * scores[1:].std(axis=0) / (left[1:].std(axis=0) + 1e-9)
+        by_chance = np.maximum(by_chance, excess[1:].max(axis=1))
+        low, high = (ends[excess[0].argmax()] for ends in np.triu_indices(len(ENDS), 1))
         edges = np.array([observed[name].min(), *edges, observed[name].max()])
         worst = {
             "quantity": name,
@@ -44,7 +52,7 @@ def likeness(observed: Estimates, simulated: Estimates, rng: np.random.Generator
             "observed": int(below[0, high] - below[0, low]),
             "expected": size * (ENDS[high] - ENDS[low]),
         }
-        found.append((deviances[0].max(), worst))
-    deviance, worst = max(found, key=lambda pair: pair[0])
-    p_value = float(1 + np.sum(by_chance >= deviance)) / (1 + CATALOGS)
+        found.append((excess[0].max(), worst))
+    largest, worst = max(found, key=lambda pair: pair[0])
+    p_value = float(1 + np.sum(by_chance >= largest)) / (1 + len(picks))
     return worst | {"p_value": p_value, "passes": p_value > FALSE_ALARM}

@@ -7,9 +7,10 @@ import numpy as np
 
 from bhpop.catalogs.events import Catalog
 from bhpop.runtime.errors import InputError
+from bhpop.runtime.progress import progress_bar
 from bhpop.runtime.runner import Scheduler
 from bhpop.sbi_runs.estimator import Estimator
-from bhpop.sbi_runs.evidence import log_evidences, simulate_near
+from bhpop.sbi_runs.evidence import ESTIMATES, log_evidences, simulate_near
 
 
 def neural_bayes_factors(
@@ -21,11 +22,23 @@ def neural_bayes_factors(
     (first_label, first), *_ = networks.items()
     for label, network in networks.items():
         network.require_match(None, first.plan, label)
+        network.require_trained(label)
         if network.summaries.names != first.summaries.names:
             raise InputError(f"{label}: was trained for other spins than {first_label}")
-    simulated = [simulate_near(network, events, rng, cluster) for network in networks.values()]
-    folds = log_evidences(simulated, first.summaries.of_events(events), rng)
-    folds -= folds[:, [folds.mean(axis=0).argmax()]]
+    observed, chosen = first.summaries.of_events(events), networks.values()
+    for network in chosen:
+        network.require_familiar(events, observed)
+
+    def basis(features: np.ndarray) -> np.ndarray:
+        return np.hstack([network.activations(features) for network in chosen])
+
+    estimates = np.array(
+        [
+            log_evidences([simulate_near(n, events, rng, cluster) for n in chosen], observed, basis)
+            for _ in progress_bar("Estimates", ESTIMATES, "estimates", range(ESTIMATES))
+        ]
+    )
+    estimates -= estimates[:, [estimates.mean(axis=0).argmax()]]
     rows = [
         {
             "fit": label,
@@ -33,6 +46,6 @@ def neural_bayes_factors(
             "log_bayes_factor": column.mean(),
             "error": column.std(ddof=1) / len(column) ** 0.5,
         }
-        for (label, network), column in zip(networks.items(), folds.T, strict=True)
+        for (label, network), column in zip(networks.items(), estimates.T, strict=True)
     ]
     return sorted(rows, key=lambda row: -row["log_bayes_factor"])

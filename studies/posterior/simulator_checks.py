@@ -21,8 +21,8 @@ from bhpop.studies.validation.ranks import by_name, calibration, normal_scores, 
 # The simulator is run at so many draws. Their sensitive volumes are interpolated to the rest.
 SIMULATED_DRAWS = 200
 CALIBRATION_CATALOGS, RANKED_DRAWS, FALSE_ALARM = 200, 128, 0.01
-# The events that stand for the best fit, as (catalogs, events).
-REFERENCE = (16, 1024)
+# The events that stand for the best fit, as (catalogs, events); and the catalogs picked of them.
+REFERENCE, LIKENESS_CATALOGS = (16, 1024), 2000
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,10 @@ def check_likeness(
     posterior, estimates = estimator.given(features), estimator.summaries.estimates
     latent = posterior.draw_allowed(SIMULATED_DRAWS, rng)
     best = latent[[posterior.log_density(latent).argmax()] * REFERENCE[0]]
-    reference = _Simulations(estimator, rng, cluster).at(best, REFERENCE[1])[0]
-    return likeness(estimates(features), estimates(np.concatenate(list(reference))), rng)
+    pool = np.concatenate(list(_Simulations(estimator, rng, cluster).at(best, REFERENCE[1])[0]))
+    picks = rng.integers(len(pool), size=(LIKENESS_CATALOGS, len(features)))
+    fits = estimator.centres(np.concatenate([features[None], pool[picks]]))
+    return likeness(estimates(features), estimates(pool), picks, fits)
 
 
 def checked_posterior(
@@ -75,6 +77,7 @@ def checked_posterior(
     """`count` draws, each with its rate."""
     model, summaries = estimator.model, estimator.summaries
     latent, features = estimator.latent_draws(events, count, rng)
+    estimator.require_trained("the network")
     simulations = _Simulations(estimator, rng, cluster)
     some = estimator.given(features).draw_allowed(SIMULATED_DRAWS, rng)
     predicted, log_detections = simulations.at(some, len(events))
