@@ -9,18 +9,21 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import PolynomialFeatures, scale
 
 from bhpop.catalogs.events import Catalog
 from bhpop.catalogs.weights import log_unit_normal
 from bhpop.runtime.runner import Scheduler
 from bhpop.sbi_runs.bank import simulate_at
 from bhpop.sbi_runs.estimator import Estimator
+from bhpop.sbi_runs.out_of_distribution import MEASURED
 
 # Independent estimates. Each is made at the densest of a few posterior draws.
 ESTIMATES, CANDIDATES = 8, 4
-# Each takes so many catalogs. The variance of ln B is about 2 × COMPONENTS over their total.
-CATALOGS, COMPONENTS = 1024, 96
+# Each simulates so many catalogs. Their total sets the noise in ln B, which is about 0.2.
+CATALOGS, COMPONENTS, DEGREE = 1024, 64, 4
 PARTS, FEWEST_EVENTS = 16, 50
 
 
@@ -51,15 +54,15 @@ def log_evidences(
 ) -> np.ndarray:
     """One estimate for each model, up to a constant.
 
-    The classifier is linear in the leading principal components of `basis`(features).
+    The classifier is linear in the leading principal components of `basis`(features), and in
+    powers of the masses and the redshift. Those follow a smooth ratio into the tails.
     """
     log_occam, features = zip(*simulated, strict=True)
-    pool = basis(np.vstack(features))
-    centre, covariance = pool.mean(axis=0), np.cov(pool[::8].T)
-    variances, axes = (x[..., -COMPONENTS:] for x in np.linalg.eigh(covariance))
-    whitening = axes / np.sqrt(variances + 1e-9 * variances.max())
+    pool = np.vstack([observed, *features])
+    learned = PCA(COMPONENTS, svd_solver="covariance_eigh").fit_transform(basis(pool))
+    powers = PolynomialFeatures(DEGREE, include_bias=False).fit_transform(pool[:, :MEASURED])
+    terms = scale(np.hstack([learned, powers, pool[:, MEASURED:]], dtype=float))
     labels = np.arange(len(features)).repeat(len(features[0]))
     classifier = LogisticRegression(solver="newton-cholesky", tol=1e-6)
-    classifier.fit((pool - centre) @ whitening, labels)
-    log_ratios = classifier.predict_log_proba((basis(observed) - centre) @ whitening)
-    return np.asarray(log_ratios.sum(axis=0) + log_occam)
+    classifier.fit(terms[len(observed) :], labels)
+    return np.asarray(classifier.predict_log_proba(terms[: len(observed)]).sum(axis=0) + log_occam)

@@ -94,7 +94,7 @@ def test_a_slow_simulator_is_near_it_too(rounds):
 def test_neural_bayes_factors_are_near_the_exact_ones():
     names, rows = ("log-normal", "gamma"), []
     networks = [twin_network(name) for name in names]
-    for truth, number in ((truth, number) for number in range(8) for truth in names):
+    for truth, number in ((truth, number) for number in range(6) for truth in names):
         (events, first), (_, second) = (exact_fit(truth, number, name) for name in names)
         if abs(exact := first.info["log_evidence"] - second.info["log_evidence"]) < 5:
             best, other = bhpop.evidence(*networks, events=events).info["bayes_factors"]

@@ -255,8 +255,9 @@ def test_a_slow_simulator_is_called_once_a_simulation_and_resumes(tmp_path, monk
         )
 
 
-def test_neural_evidences_are_those_of_a_closed_form():
+def test_neural_evidences_are_those_of_a_closed_form(monkeypatch):
     """Events are normal about a mean with a unit normal prior; the models differ in their width."""
+    monkeypatch.setattr(evidence, "COMPONENTS", 2)
     rng, exact, simulated = np.random.default_rng(0), [], []
     observed = rng.normal(0.5, 1.3, (30, 1))
     for width, mean in ((1.0, 0.3), (1.5, 0.8), (1.2, 0.5)):
