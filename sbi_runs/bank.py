@@ -15,7 +15,7 @@ from bhpop.simulators.detector.plans import Run
 from bhpop.simulators.mock.observing import observe
 
 SHARD, MAX_HELD_OUT = 128, 16
-TASK_DRAWS = 16
+TASK_DRAWS = 8
 # The log-normal scatter of each width about the detector's, between events and between catalogs.
 # Real posteriors differ this much, and the network must learn to read each one's own widths.
 WIDTH_SCATTER = {

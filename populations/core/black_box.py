@@ -95,6 +95,6 @@ def _checked(name: str, given: Any, count: int) -> Columns:
         columns[key] = column = np.where(merges, column.astype(float), float(key in MASSES))
         low, high = _RANGES[key]
         for value in column[~((column >= low) & (column <= high))][:1]:
-            cure = " (to drop a binary, give it a weight of 0)" * (key in MASSES and value < 0)
+            cure = " (to drop a binary, give it a weight of 0)" * bool(key in MASSES and value < 0)
             raise ModelError(f"{name} returns {key} = {value:g}{cure}".replace("= nan", "= NaN"))
     return columns
