@@ -9,6 +9,7 @@ from twins import DENSITY, OPTIONS, SIMULATOR, plain
 
 import bhpop
 from bhpop.components import power_law_rate
+from bhpop.emulators import with_density
 from bhpop.populations.core.marginals import marginals
 from bhpop.populations.synthesis.sources import grid_of_simulator
 
@@ -91,6 +92,30 @@ def test_a_simulator_has_an_axis_of_redshift_only_if_it_evolves():
     grid = grid_of_simulator(bhpop.Simulator("evolving", evolving, **OPTIONS), 16, 0, None)
     assert "redshift" in grid.axes and grid.ranges["m_peak"] == (8, 40)
     assert np.median(grid.sums(grid.weights)) == pytest.approx(1.9 / np.log(2.9), rel=0.02)
+
+
+@pytest.mark.validate
+def test_an_emulator_follows_a_simulator_that_evolves(monkeypatch):
+    def evolving(rng, redshift, m_peak, width):
+        drawn = plain(rng, redshift, m_peak, width)
+        return {n: m * (1 + redshift) ** 0.3 for n, m in drawn.items()} | {"weight": 1 + redshift}
+
+    monkeypatch.setattr("bhpop.populations.synthesis.training.MOST_CHECKS", 15)
+    simulator = bhpop.Simulator("evolving", evolving, **OPTIONS).with_priors(width=0.3)
+    model = with_density(simulator, 1.9, 0, None)
+    for redshift in (0.2, 1.0):
+        draws = model.complete({"m_peak": 20})
+        ours, drawn = (marginals(m.population, draws, redshift) for m in (model, simulator))
+        print(ours.log_total - drawn.log_total, ours.mass_quantile(0.5) / drawn.mass_quantile(0.5))
+        assert ours.log_total == pytest.approx(drawn.log_total, abs=0.05)
+        assert ours.mass_quantile(0.5) == pytest.approx(drawn.mass_quantile(0.5), rel=0.02)
+
+
+@pytest.mark.validate
+def test_a_table_needs_no_grid():
+    masses = np.random.default_rng(0).uniform(10, 40, (2, 2000))
+    found = bhpop.emulate({"mass_1": masses[0], "mass_2": masses[1]}).predict()
+    assert np.hstack(list(found.values())) == pytest.approx([np.log(2000), 30, 20], rel=0.02)
 
 
 @pytest.mark.validate

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bhpop.api.fit import Fit, read_fit_summary
-from bhpop.catalogs.events import Catalog
+from bhpop.catalogs.events import Catalog, require_read
 from bhpop.catalogs.readers.rereading import describe_data
 from bhpop.populations import registry
 from bhpop.populations.model import Model
@@ -82,6 +82,7 @@ def evidence(
     from bhpop.api.neural import estimator
     from bhpop.studies.posterior.neural_comparison import neural_bayes_factors
 
+    require_read(events, Catalog, "read_events")
     if models and len(models) != len(networks):
         raise InputError(f"give one model for each of the {len(networks)} networks, in their order")
     found = {}
