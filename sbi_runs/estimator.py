@@ -128,7 +128,7 @@ class Estimator:
     def require_familiar(self, events: Catalog, features: np.ndarray) -> None:
         """Refuse events unlike those that it was trained on."""
         events.require_samples()
-        if self.training["settings"].get("events") not in (None, events.digest()):
+        if (own := self.training["settings"].get("events")) and own != events.digest():
             raise InputError(
                 "this network was trained in rounds for one catalog, and these are other events; "
                 "give the same --events with the same options, or train without them"

@@ -13,7 +13,6 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import PolynomialFeatures, scale
 
-from bhpop.catalogs.events import Catalog
 from bhpop.catalogs.weights import log_unit_normal
 from bhpop.runtime.runner import Scheduler
 from bhpop.sbi_runs.bank import simulate_at
@@ -35,13 +34,14 @@ class Simulated(NamedTuple):
 
 
 def simulate_near(
-    estimator: Estimator, events: Catalog, rng: np.random.Generator, scheduler: Scheduler
+    estimator: Estimator, observed: np.ndarray, rng: np.random.Generator, scheduler: Scheduler
 ) -> Simulated:
-    """Run one network's model near the middle of its posterior."""
-    latent, observed = estimator.latent_draws(events, CANDIDATES, rng)
-    log_posterior, model = estimator.given(observed).log_density(latent), estimator.model
+    """Run one network's model near the middle of its posterior for the `observed` features."""
+    posterior, model = estimator.given(observed), estimator.model
+    latent = posterior.draw_allowed(CANDIDATES, rng)
+    log_posterior = posterior.log_density(latent)
     best = latent[[log_posterior.argmax()]]
-    count = CATALOGS * max(len(events), FEWEST_EVENTS) // PARTS
+    count = CATALOGS * max(len(observed), FEWEST_EVENTS) // PARTS
     own = model, estimator.plan, estimator.summaries, best.repeat(PARTS, axis=0)
     # As catalogs of one event. Widths that many shared would tell the models apart by chance.
     features = simulate_at(*own, 1, rng, scheduler, count)[0][:, 0]

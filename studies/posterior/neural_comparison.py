@@ -34,7 +34,9 @@ def neural_bayes_factors(
 
     estimates = np.array(
         [
-            log_evidences([simulate_near(n, events, rng, cluster) for n in chosen], observed, basis)
+            log_evidences(
+                [simulate_near(n, observed, rng, cluster) for n in chosen], observed, basis
+            )
             for _ in progress_bar("Estimates", ESTIMATES, "estimates", range(ESTIMATES))
         ]
     )
