@@ -21,7 +21,7 @@ from gwpopulation.models.redshift import PowerLawRedshift
 from gwpopulation.models.spin import gaussian_chi_eff, iid_spin_orientation_gaussian_isotropic
 from gwpopulation.utils import truncnorm
 from gwpopulation.vt import ResamplingVT
-from real_tables import read_real_data
+from real_tables import distance_and_slope, read_real_data
 from timing import median_seconds, serve
 
 PRIORS = {
@@ -53,11 +53,26 @@ def gaussian_magnitudes(dataset, mu_chi, sigma_chi):
     return first * second
 
 
+def in_detector_frame(columns):
+    """From source-frame columns in the LVK's cosmology, with their prior."""
+    z = np.asarray(columns["redshift"])
+    distance, slope = distance_and_slope(z)
+    moved = {"mass_1_detector": columns["mass_1"] * (1 + z), "luminosity_distance": distance}
+    moved["prior"] = columns["prior"] / ((1 + z) * slope)
+    return {n: c for n, c in columns.items() if n not in ("mass_1", "redshift")} | moved
+
+
 def population(request):
     from bilby.hyper.model import Model
+    from gwpopulation.experimental.cosmo_models import CosmoModel
 
     grid = tuple(request.get("grid", (1000, 500)))
     mass = SinglePeakSmoothedMassDistribution(normalization_shape=grid)
+    if request.get("cosmology"):
+        redshift = PowerLawRedshift(z_max=request["max_redshift"], cosmo_model="FlatwCDM")
+        # Its cache of the pairing's normalisation holds for one set of source-frame masses only.
+        mass = SinglePeakSmoothedMassDistribution(normalization_shape=grid, cache=False)
+        return CosmoModel([mass, redshift], cosmo_model="FlatwCDM")
     parts = [
         power_law_primary_mass_ratio if request.get("model") == "power-law" else mass,
         PowerLawRedshift(z_max=1.9, cosmo_model="Planck15_LAL"),
@@ -77,6 +92,12 @@ def build_likelihood(request, double):
         events, injections = read_real_data(
             request["events"], request["injections"], request.get("spins", False)
         )
+    if request.get("cosmology"):
+        if heaviest := request.get("heaviest_sample"):
+            for event in events:
+                event.loc[event.mass_1 > heaviest, "prior"] = 1e30
+        events = [pd.DataFrame(in_detector_frame(event)) for event in events]
+        injections = in_detector_frame(injections)
     injections = {n: jax.numpy.asarray(v) if v.ndim else float(v) for n, v in injections.items()}
     selection = ResamplingVT(population(request), injections, n_events=len(events))
     hyper_prior = population(request)
@@ -85,7 +106,7 @@ def build_likelihood(request, double):
     )
     # The interpolation caches cannot be filled under jit.
     for user, model in ((likelihood, hyper_prior), (selection, selection.model)):
-        if isinstance(mass := model.models[0], SinglePeakSmoothedMassDistribution):
+        if isinstance(mass := model.models[0], SinglePeakSmoothedMassDistribution) and mass.cache:
             mass._cache_q_norms(user.data["mass_1"])
             mass.norm_p_q(beta=1.0, mmin=5.0, delta_m=3.0)
     return likelihood

@@ -8,6 +8,7 @@ import pandas as pd
 from astropy.cosmology import FlatLambdaCDM
 
 LVK = FlatLambdaCDM(H0=67.90, Om0=0.3065)
+GRID = np.expm1(np.linspace(0, np.log(11), 4000))
 
 
 def isotropic_chi_eff_prior(chi_eff, mass_ratio, max_spin, nodes=4000):
@@ -32,15 +33,19 @@ def isotropic_chi_eff_prior(chi_eff, mass_ratio, max_spin, nodes=4000):
     return np.exp(lookup((mass_ratio, np.abs(chi_eff))))
 
 
+def distance_and_slope(redshift):
+    """The luminosity distance in Mpc, and its derivative."""
+    distances = LVK.luminosity_distance(GRID).value
+    return [np.interp(redshift, GRID, x) for x in (distances, np.gradient(distances, GRID))]
+
+
 def read_real_event(path, spins):
     with h5py.File(path) as file:
         rows = file[next(iter(file))]["posterior_samples"][()]
-    grid = np.expm1(np.linspace(0, np.log(11), 4000))
-    distances = LVK.luminosity_distance(grid).value
     distance = rows["luminosity_distance"].astype(float)
-    z = np.interp(distance, distances, grid)
+    z = np.interp(distance, distance_and_slope(GRID)[0], GRID)
     mass_1, ratio = rows["mass_1"] / (1 + z), rows["mass_2"].astype(float) / rows["mass_1"]
-    prior = distance**2 * np.interp(z, grid, np.gradient(distances, grid)) * (1 + z) ** 2 * mass_1
+    prior = distance**2 * distance_and_slope(z)[1] * (1 + z) ** 2 * mass_1
     columns = {"mass_1": mass_1, "mass_ratio": ratio, "redshift": z, "prior": prior / prior.mean()}
     if spins == "components":
         columns |= {f"a_{n}": rows[f"a_{n}"].astype(float) for n in (1, 2)}

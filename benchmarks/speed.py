@@ -39,6 +39,7 @@ REAL = {
 }
 # The other built-in models are Fishbach et al.'s, of GWTC-2.
 OWN_CATALOGS = {"power-law-peak": 69, "progenitor": 59, "evolving-progenitor": 59}
+OWN_CATALOGS["metallicity-progenitor"] = 59
 # Where the two likelihoods are compared. The peer's default grid alone errs by up to 0.09.
 POINTS, LOG_L_LIMIT = [{}, {"alpha": 3.0}, {"lamb": 1.0, "beta": 0.5}, {"mpp": 31.0}], 0.15
 QUANTILE_LIMIT = 0.08
@@ -104,7 +105,8 @@ def peer_fit(options, model):
 def our_fit(options, peer, model, size, *flags):
     arguments = ["fit", "--model", model, *files(real(options, size)), *into("fit", *flags)]
     runs = (run_command(*arguments), None) if options.cold else cold_and_warm(*arguments)
-    if size == 69 and model in ("power-law-peak", HERE / "power_law.py") and "--spin" not in flags:
+    same = size == 69 and not {"--spin", "--prior"} & set(flags)
+    if same and model in ("power-law-peak", HERE / "power_law.py"):
         require_agreement(quantile_gap(OUT / "fit", peer), QUANTILE_LIMIT)
     row(code(model, *flags), size, *times(*runs), peer.seconds / runs[0].seconds)
 
@@ -139,6 +141,14 @@ def clusters(options):
     table = bhpop.read_popsynth(options.data / "popsynth/cmc/data.txt", columns)
     bhpop.emulate(table, mass_range=(3, 100)).save(OUT / "emulator", overwrite=True)
     our_fit(options, peer, str(HERE / "clusters.py"), 69, "--no-report")
+
+
+def stars_and_cosmology(options):
+    header("Fit", "Events", *TIMES, "Times sooner, cold")
+    peer = peer_fit(options, "power-law-peak")
+    our_fit(options, peer, "power-law-peak", 69, "--prior", "H0=Uniform(20, 140)", "--no-report")
+    for size in (59, 153):
+        our_fit(options, peer, "metallicity-progenitor", size, "--no-report")
 
 
 def large(options):
@@ -270,7 +280,18 @@ def commands(options):
 
 PARTS = {
     part.__name__: part
-    for part in (fits, clusters, large, studies, plain, calls, mocks, scaling, commands)
+    for part in (
+        fits,
+        clusters,
+        stars_and_cosmology,
+        large,
+        studies,
+        plain,
+        calls,
+        mocks,
+        scaling,
+        commands,
+    )
 }
 
 if __name__ == "__main__":

@@ -11,8 +11,8 @@ import numpy as np
 from bhpop.catalogs.events import Catalog, Event
 from bhpop.catalogs.injections import PLAN, Injections
 from bhpop.catalogs.samples import Samples
-from bhpop.populations.core.binaries import COMPONENT_SPINS, Limits, chirp_mass
-from bhpop.populations.model import MAX_REDSHIFT, Model
+from bhpop.populations.core.binaries import COMPONENT_SPINS, MAX_REDSHIFT, Limits, chirp_mass
+from bhpop.populations.model import Model
 from bhpop.runtime.errors import InputError
 
 # An event is refused with more than the first share beyond the limits, and named with the second.
@@ -28,15 +28,23 @@ _LOGARITHMIC = ("m1", "m2", "chirp mass", "detector-frame total mass")
 type Columns = dict[str, np.ndarray]
 
 
+def covered(model: Model, injections: Injections) -> Limits | None:
+    """Where the events' samples count, if other cosmologies take `model` beyond the injections.
+
+    Samples beyond would reward a population for mergers that cost it no expected detections.
+    """
+    return injections.coverage(model.cosmology) if model.population.cosmological else None
+
+
 def shares_beyond_limits(model: Model, events: Catalog, injections: Injections) -> dict[str, float]:
     """The events with over a fifth of their posterior beyond the limits, and that share.
 
     Raises `InputError` for any that lies mostly beyond: its few other samples would sway the fit.
     """
-    shares = {}
+    shares, limits = {}, model.frames.apparent(model.limits, covered(model, injections))
     for event in events:
         source = _spread(event.samples, 4 * SAMPLES_PER_EVENT).source_frame(model.cosmology)
-        share = 1 - float(np.mean(model.limits.contain(*source[:3])))
+        share = 1 - float(np.mean(limits.contain(*source[:3])))
         if share > NAMED_SHARE:
             shares[event.name] = round(share, 3)
     suspects = [event for event in events if shares.get(event.name, 0) > REFUSED_SHARE]
@@ -49,7 +57,7 @@ def _simulated_within(model: Model, event: Event, injections: Injections) -> boo
     """Mock injections span their population. Only noise takes its events beyond them."""
     if PLAN not in event.origin or PLAN not in injections.origin:
         return False
-    drawn, limits = injections.coverage(model.cosmology), model.limits
+    drawn, limits = injections.coverage(model.cosmology), model.frames.apparent(model.limits)
     return (
         limits.min_mass <= 1.01 * drawn.min_mass
         and drawn.max_mass <= 1.01 * limits.max_mass
@@ -60,7 +68,8 @@ def _simulated_within(model: Model, event: Event, injections: Injections) -> boo
 def _beyond_limits(
     model: Model, refused: Sequence[Event], shares: dict[str, float], injections: Injections
 ) -> str:
-    limits, drawn = model.limits, injections.coverage(model.cosmology)
+    limits = model.frames.apparent(model.limits, covered(model, injections))
+    drawn = injections.coverage(model.cosmology)
     sources = [_spread(e.samples, SAMPLES_PER_EVENT).source_frame(model.cosmology) for e in refused]
     mass_1, mass_2, z, _ = map(np.concatenate, zip(*sources, strict=True))
     options = {

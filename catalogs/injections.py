@@ -11,13 +11,16 @@ from bhpop.catalogs.event_lists import MAX_FAR, RUNS
 from bhpop.catalogs.events import Catalog
 from bhpop.catalogs.runs import Runs, mismatch, mismatch_with_time, released_runs
 from bhpop.catalogs.samples import Samples
-from bhpop.populations.core.binaries import COMPONENT_SPINS, EFFECTIVE_SPINS, Limits
+from bhpop.populations.core.binaries import COMPONENT_SPINS, EFFECTIVE_SPINS, MAX_REDSHIFT, Limits
+from bhpop.populations.model import Model
 from bhpop.populations.redshift.cosmology import Cosmology
 from bhpop.runtime.errors import InputError
 
 MAX_INJECTIONS = 100_000_000
 # The entry of `origin` that names the observing plan of mock events and injections.
 PLAN = "observing_plan"
+# The entry for where a mock population ends, if its injections also cover other cosmologies.
+POPULATION_END = "max_redshift"
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,12 @@ class Injections:
         beyond = self.samples.luminosity_distance > np.exp(cosmology.log_distance(np.array(usual)))
         if self.max_distance is None and reach > 0.98 * usual and beyond.mean() < 0.001:
             return usual
-        return round(reach, 3)
+        return min(round(reach, 3), MAX_REDSHIFT)
+
+    def redshift_limit(self, model: Model) -> float:
+        """`default_redshift`, in the cosmology of `model` that puts it farthest."""
+        reach = model.frames.farthest(self.default_redshift(model.cosmology))
+        return min(reach, float(self.origin.get(POPULATION_END, reach)))
 
     def digest(self) -> str:
         """Equal for the same rows and totals, whatever their file."""

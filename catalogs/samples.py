@@ -10,6 +10,7 @@ import numpy as np
 from bhpop.populations.core.binaries import (
     COMPONENT_SPINS,
     SPIN_RANGES,
+    Limits,
     binary_columns,
     with_effective_spins,
 )
@@ -161,13 +162,14 @@ class Samples:
         )
 
     def under(
-        self, model: Model, place: str
+        self, model: Model, place: str, covered: Limits | None = None
     ) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
-        """The columns that `model` takes, ln(weight), and which rows lie within its limits.
+        """The columns of `model`'s apparent population, ln(weight), and which rows it can reach.
 
         Its density times the weight is mergers per detector year, over the density of the draws.
+        Rows beyond any `covered` limits are left out too.
         """
-        source, population = self.source_frame(model.cosmology), model.population
+        source, population = self.source_frame(model.cosmology), model.population.apparent
         spins = self.spin_columns(population.spin_columns, place)
         log_weight = model.cosmology.log_spacetime_volume(source.redshift) - source.log_prior
         names = dict.fromkeys((*SourceFrame._fields[:3], *population.inputs))
@@ -175,7 +177,7 @@ class Samples:
         return (
             columns,
             log_weight - self.log_isotropic_spins(spins),
-            model.limits.contain(*source[:3]),
+            model.frames.apparent(model.limits, covered).contain(*source[:3]),
         )
 
     def has_spin(self, name: str) -> bool:

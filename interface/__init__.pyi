@@ -1,5 +1,6 @@
 from . import blocks as blocks
 from . import components as components
+from . import remnants as remnants
 from .api.calibrate import Calibration as Calibration
 from .api.calibrate import calibrate as calibrate
 from .api.calibrate import detector as detector
@@ -49,6 +50,7 @@ from .populations.core.priors import Parameter as Parameter
 from .populations.model import Model as Model
 from .populations.registry import model as model
 from .populations.simulator import Simulator as Simulator
+from .populations.stellar.history import merger_history as merger_history
 from .populations.stellar.models import progenitor_model as progenitor_model
 from .populations.stellar.remnant_table import RemnantTable as RemnantTable
 from .runtime.errors import BhpopError as BhpopError

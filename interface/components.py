@@ -13,6 +13,15 @@ from bhpop.populations.spin.effective_spins import (
     q_chi_eff,
     skew_chi_eff,
 )
+from bhpop.populations.stellar.formation_laws import (
+    madau_dickinson_star_formation,
+    madau_fragos_metallicities,
+    madau_fragos_star_formation,
+    metal_poor_yield,
+    power_law_delays,
+    van_son_metallicities,
+    van_son_star_formation,
+)
 
 __all__ = [
     "b_spline_masses",
@@ -25,7 +34,12 @@ __all__ = [
     "gaussian_components",
     "gaussian_mass",
     "madau_dickinson_rate",
+    "madau_dickinson_star_formation",
+    "madau_fragos_metallicities",
+    "madau_fragos_star_formation",
+    "metal_poor_yield",
     "power_law_and_spline",
+    "power_law_delays",
     "power_law_mass",
     "power_law_pairing",
     "power_law_primary",
@@ -34,4 +48,6 @@ __all__ = [
     "skew_chi_eff",
     "tapered_power_law_pairing",
     "total_mass_pairing",
+    "van_son_metallicities",
+    "van_son_star_formation",
 ]

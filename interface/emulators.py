@@ -11,7 +11,6 @@ import numpy as np
 from bhpop.populations import registry
 from bhpop.populations.core.components import Component
 from bhpop.populations.model import Model
-from bhpop.populations.redshift.cosmology import LVK_NAME, choose_cosmology
 from bhpop.populations.redshift.rates import madau_dickinson_rate
 from bhpop.populations.synthesis.cells import Axis
 from bhpop.populations.synthesis.component import emulated_component
@@ -45,13 +44,13 @@ class Emulation(Result):
 
     kind = "emulation"
 
-    def component(self, formation: Component | None = None, cosmology: Any = LVK_NAME) -> Component:
+    def component(self, formation: Component | None = None) -> Component:
         """Its mergers, to fit or to mix. With delay times, they follow a `formation` rate."""
         if "delay_time" in self.emulator.axes:
             formation = formation or madau_dickinson_rate
         elif formation is not None:
             raise InputError("this emulator has no delay times; multiply it by a rate law instead")
-        return emulated_component(self.emulator, formation, choose_cosmology(cosmology))
+        return emulated_component(self.emulator, formation)
 
     def predict(self, **values: Any) -> dict[str, np.ndarray]:
         """A simulation's `log_yield`, and its mean `mass_1` and `mass_2` in M☉, at those values."""

@@ -63,8 +63,8 @@ class Evaluator:
 
     @property
     def density(self) -> Staged:
-        """The population's, in two stages."""
-        return self.population.staged(self.precision)
+        """The population's, over the samples' columns, in two stages."""
+        return self.population.apparent.staged(self.precision)
 
     @property
     def _tile_columns(self) -> list[str]:
@@ -102,7 +102,7 @@ class Evaluator:
         invalid = np.flatnonzero(allowed & ~(sums.log_total < np.inf).all(axis=1))
         if len(invalid):
             first = select_draws(draws, invalid[:1])
-            explain_invalid(self.model.name, self.population, self.samples.columns, first)
+            explain_invalid(self.model.name, self.population.apparent, self.samples.columns, first)
         value, variance = combine(sums)
         log_detections = sums.log_total[:, -1] + log_scale[-1]
         by_event = sums.log_total[:, :-1] + log_scale[:-1] - log_detections.clip(min=EMPTY)[:, None]
@@ -146,8 +146,8 @@ class Evaluator:
 
         for start in range(0, draw_count(draws), CHUNK_DRAWS):
             some = select_draws(draws, slice(start, start + CHUNK_DRAWS))
-            table = self.population.tabulate(samples.columns, some)
+            table = self.population.apparent.tabulate(samples.columns, some)
             if not table.max() < np.inf:
-                explain_invalid(self.model.name, self.population, samples.columns, some)
+                explain_invalid(self.model.name, self.population.apparent, samples.columns, some)
             threaded(partial(normalise, table), pairwise([*firsts, len(samples.sizes)]))
             yield table

@@ -50,7 +50,7 @@ class Likelihood:
         keep_compilations()
         coverage = injections.coverage(model.cosmology)
         model = model.ending_by(coverage.max_mass)
-        self.model = model.with_default_redshift(injections.default_redshift(model.cosmology))
+        self.model = model.with_default_redshift(injections.redshift_limit(model))
         self.events, self.injections, self.precision = events, injections, precision
         # What the sums go over. A cure for Monte Carlo error puts smoother data here.
         self.summed = events, injections

@@ -14,7 +14,7 @@ def find_hard_edge(full: Evaluator, typical: np.ndarray) -> str | None:
     Each parameter crosses its posterior range, and the search zooms in on the largest change:
     a smooth one shrinks with the interval, and a jump does not.
     """
-    model, points, population = full.model, full.samples, full.population
+    model, points, population = full.model, full.samples, full.population.apparent
     for axis, name in enumerate(model.latent_names()):
         latent = np.tile(typical[0], (STEPS, 1))
         latent[:, axis] = np.quantile(typical[:, axis], np.linspace(0.02, 0.98, STEPS))

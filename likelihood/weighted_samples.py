@@ -2,15 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import pairwise
 
 import numpy as np
 
+from bhpop.catalogs.coverage import covered
 from bhpop.catalogs.events import Catalog
 from bhpop.catalogs.injections import Injections
 from bhpop.catalogs.samples import Samples
 from bhpop.catalogs.weights import effective_size
+from bhpop.populations.core.binaries import Limits
 from bhpop.populations.core.formula import Draws, select_draws
 from bhpop.populations.model import Model
 from bhpop.runtime.compute import Precision, float_type, threaded
@@ -47,12 +49,18 @@ class WeightedSamples:
 
     @classmethod
     def of(
-        cls, model: Model, samples: Samples, place: str, precision: Precision, sums: int = 1
+        cls,
+        model: Model,
+        samples: Samples,
+        place: str,
+        precision: Precision,
+        sums: int = 1,
+        covered: Limits | None = None,
     ) -> WeightedSamples:
         """`sums` equally long runs of `samples`, without the rows beyond the model's limits."""
         dtype, parts, weights, within = float_type(precision), [], [], []
         for chunk in samples.chunks():
-            columns, log_weight, inside = chunk.under(model, place)
+            columns, log_weight, inside = chunk.under(model, place, covered)
             parts.append({name: column[inside].astype(dtype) for name, column in columns.items()})
             weights.append(log_weight[inside])
             within.append(inside)
@@ -93,7 +101,8 @@ class WeightedSamples:
         cls, model: Model, events: Catalog, injections: Injections, precision: Precision
     ) -> WeightedSamples:
         """All the sums of a likelihood."""
-        parts = threaded(lambda e: cls.of(model, e.samples, e.place, precision).ordered(), events)
+        of = partial(cls.of, model, precision=precision, covered=covered(model, injections))
+        parts = threaded(lambda event: of(event.samples, event.place).ordered(), events)
         return cls.joined([*parts, cls.of_injections(model, injections, precision)])
 
     @classmethod

@@ -15,6 +15,7 @@ from bhpop.populations.core.binaries import (
     BINARY_COLUMNS,
     COMPONENT_SPINS,
     EFFECTIVE_SPINS,
+    MAX_REDSHIFT,
     SPIN_RANGES,
     Limits,
     binary_columns,
@@ -25,14 +26,15 @@ from bhpop.populations.core.numerics import Array
 from bhpop.populations.core.population import Population
 from bhpop.populations.core.prior_map import PriorMap
 from bhpop.populations.core.priors import as_parameters, describe_prior, upright, with_parents
-from bhpop.populations.redshift.cosmology import LVK_NAME, choose_cosmology
+from bhpop.populations.redshift.cosmology import COSMOLOGICAL, LVK_NAME, choose_cosmology
+from bhpop.populations.redshift.frames import Frames
 from bhpop.runtime.compute import random_generator, using
 from bhpop.runtime.errors import InputError, ModelError, unknown
 
 RATE_NAMES = ("rate", "reference_rate")
 RESERVED = (*BINARY_COLUMNS, *RATE_NAMES, "limits", "progenitor_mass", "chain", "draw")
 ROLES = ("mass", "pairing", "rate", "spin")
-MAX_REDSHIFT = 20.0
+_NOT_NUMBERS = "parameter values must be numbers, or equally long lists"
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +53,8 @@ class Model:
         mass_range: Source-frame masses, in M☉, at which the population is cut off. Without it,
             the components themselves must end between 2 and 100.
         max_redshift: Where the population ends; by default the injections or detector decide.
+        cosmology: As for `bhpop.model`. The parameters H0, Om0 and w0 change it, unless a
+            component takes them as its own.
         follows_injections: Where the injections stop short of `mass_range`, it ends with them.
         max_variance: By default, a fit removes the region where the variance of ln L is above this.
         normalised: Claims that the factors in mass integrate to 1 at each redshift.
@@ -84,7 +88,8 @@ class Model:
         given = {role: getattr(self, role) for role in ROLES}
         parts = {r: require_component(c, r) for r, c in given.items() if c or r == "mass"}
         defaults = (product := Product.of(parts.values())).parameters
-        parameters = as_parameters(self.parameters, defaults)
+        cosmological = {n: p for n, p in COSMOLOGICAL.items() if n not in product.inputs}
+        parameters = as_parameters(self.parameters, {**cosmological, **defaults})
         if missing := with_parents(product.inputs, {**defaults, **parameters}).keys() - parameters:
             kept = {n: p for n, p in defaults.items() if n in missing or n in parameters}
             parameters = kept | parameters
@@ -112,6 +117,7 @@ class Model:
         for name in self.derived.keys() & self.parameters.keys():
             raise ModelError(f"{self.name}: {name} is both a parameter and derived")
         needed = [name for name in product.inputs if name not in BINARY_COLUMNS]
+        needed += self.parameters.keys() & COSMOLOGICAL.keys()
         for name, parameter in self.parameters.items():
             needed += parameter.parents
             for parent in set(parameter.parents) - self.parameters.keys():
@@ -156,7 +162,13 @@ class Model:
         """The physics without the priors."""
         product = Product.of(filter(None, (getattr(self, role) for role in ROLES)))
         shapes = ((name, np.shape(x)) for name, x in self.prior_map.medians.items() if np.ndim(x))
-        return Population(product, self.limits, tuple(sorted(shapes)))
+        names = (n for n in COSMOLOGICAL if n in self.parameters and n not in product.inputs)
+        return Population(product, self.limits, self.cosmology, tuple(names), tuple(sorted(shapes)))
+
+    @cached_property
+    def frames(self) -> Frames:
+        """The cosmologies that its priors allow."""
+        return Frames.of(self.cosmology, self.population.cosmological, self.prior_map)
 
     @cached_property
     def prior_map(self) -> PriorMap:
@@ -194,14 +206,31 @@ class Model:
 
     def with_priors(self, **priors: Any) -> Model:
         """A copy with other priors, given as for `Parameter`."""
-        for name in priors.keys() - self.parameters.keys():
-            raise unknown("parameter", name, self.parameters)
-        changed = {name: replace(self.parameters[name], prior=p) for name, p in priors.items()}
+        known = COSMOLOGICAL | dict(self.parameters)
+        for name in priors.keys() - known.keys():
+            raise unknown("parameter", name, known)
+        changed = {name: replace(known[name], prior=prior) for name, prior in priors.items()}
         return replace(self, parameters={**self.parameters, **changed})
+
+    def taking(self, values: Mapping[str, Any] | None) -> Model:
+        """A copy with default priors for any cosmological `values` that it has no parameter for."""
+        priors = {}
+        for name in [n for n in COSMOLOGICAL if n in (values or {}) and n not in self.parameters]:
+            usual, given = COSMOLOGICAL[name], _numbers((values or {})[name])
+            _check_domain(name, given, usual.domain)
+            priors[name] = dist.Uniform(min(usual.prior.low, *given), max(usual.prior.high, *given))
+        return self.with_priors(**priors) if priors else self
 
     def with_default_redshift(self, max_redshift: float) -> Model:
         """A copy that ends at `max_redshift`, unless this model states its own limit."""
         return self if self.max_redshift is not None else replace(self, max_redshift=max_redshift)
+
+    def ending_with(self, simulated: Model) -> Model:
+        """A copy that reaches as far as the mocks of `simulated`, unless it states its limit."""
+        end = simulated.limits.max_redshift
+        return self.with_default_redshift(
+            end if simulated.population.cosmological else self.frames.farthest(end)
+        )
 
     def ending_by(self, heaviest: float) -> Model:
         """A copy that ends near the `heaviest` injection, in M☉, if it `follows_injections`."""
@@ -213,8 +242,9 @@ class Model:
     def complete(self, values: Mapping[str, Any] | None = None) -> dict[str, np.ndarray]:
         """`values` with one row for each draw, and fixed or typical values for the rest.
 
-        Values may lie outside the priors, but not where the model has no meaning. A vector is
-        given whole, or by element as NAME[ELEMENT]; a Dirichlet's other shares then fill up to 1.
+        Values may lie outside the priors, except cosmological ones, but not where the model has no
+        meaning. A vector is given whole, or by element as NAME[ELEMENT]; a Dirichlet's other
+        shares then fill up to 1.
         """
         values, known = values or {}, [*self.parameters, *self.column_names(self.parameters)]
         for name in values.keys() - known:
@@ -225,7 +255,8 @@ class Model:
             draws = {name: self._column(name, values) for name in self.parameters}
             (count,) = np.broadcast_shapes(*(column.shape[:1] for column in draws.values()))
         except (ValueError, TypeError) as error:
-            raise InputError("parameter values must be numbers, or equally long lists") from error
+            raise InputError(_NOT_NUMBERS) from error
+        self.frames.require_within(draws)
         draws = {n: np.broadcast_to(c, (count, *c.shape[1:])).copy() for n, c in draws.items()}
         for rule in self.constraints:
             if not self.evaluate(rule, draws).all():
@@ -260,6 +291,8 @@ class Model:
         if isinstance(parameter.prior, dist.Dirichlet):
             middle = np.asarray(parameter.prior.concentration, float)
             middle = middle / middle.sum()
+        if name in self.frames.ranges:
+            return float(np.clip(self.cosmology.values[name], *self.frames.ranges[name]))
         stated = parameter.prior if parameter.fixed else parameter.typical
         return middle.tolist() if stated is None else stated
 
@@ -378,6 +411,7 @@ class Model:
             },
             "limits": vars(self.limits),
             "cosmology": self.cosmology.name,
+            "cosmological": list(self.population.cosmological),
             "growth_measure": self._growth_measure(),
         }
 
@@ -385,6 +419,13 @@ class Model:
         if self.growth is not None:
             return " and ".join(Formula(self.growth).inputs)
         return "the 99th percentile of m₁" if self.population.masses_evolve else None
+
+
+def _numbers(given: Any) -> np.ndarray:
+    try:
+        return np.ravel(given).astype(float)
+    except (ValueError, TypeError) as error:
+        raise InputError(_NOT_NUMBERS) from error
 
 
 def _check_domain(name: str, column: np.ndarray, domain: tuple[float, float]) -> None:

@@ -15,6 +15,7 @@ from bhpop.populations.core.binaries import Limits
 from bhpop.populations.core.priors import POSITIVE, is_text
 from bhpop.populations.fingerprints import physics, same_physics
 from bhpop.populations.model import Model
+from bhpop.populations.redshift.cosmology import COSMOLOGICAL, flat_name
 from bhpop.populations.slots import RATE_LAWS, SPINS, with_rate_law, with_spin
 from bhpop.populations.stellar import models as stellar_models
 from bhpop.runtime.errors import InputError, ModelError, unknown
@@ -51,7 +52,8 @@ def model(
     Args:
         spin: none, or a spin law from `bhpop models`, such as gaussian-components.
         rate_law: power-law or madau-dickinson, in the place of the model's own.
-        priors: By parameter: anything that `Parameter` takes as a prior.
+        priors: By parameter: anything that `Parameter` takes as a prior. Every model also takes
+            the cosmology's H0, Om0 and w0.
         cosmology: Planck15_LAL (the default), an astropy cosmology or its name, or H0=70,Om0=0.3.
         min_mass: Cut the population off below this source-frame mass, in M☉. Default: 2.
         max_mass: Cut it off above this one. Default: 100. Built-in priors that end at 100 follow
@@ -80,7 +82,19 @@ def model(
         chosen = chosen.with_priors(**stored.get("priors", {}))
     except InputError as error:
         raise InputError(f"{settings}: {error}") from error
-    return replace(chosen, **changes).with_priors(**(priors or {}))
+    return _with_fixed_cosmology(replace(chosen, **changes).with_priors(**(priors or {})))
+
+
+def _with_fixed_cosmology(chosen: Model) -> Model:
+    """If no cosmological parameter is free, they are a cosmology, which costs a fit nothing."""
+    if not chosen.parameters.keys() & COSMOLOGICAL.keys():
+        return chosen
+    names = chosen.population.cosmological
+    if not names or set(names) & set(chosen.free_parameters):
+        return chosen
+    values = chosen.cosmology.values | {name: chosen.typical(name) for name in names}
+    others = {name: p for name, p in chosen.parameters.items() if name not in names}
+    return replace(chosen, parameters=others, cosmology=flat_name(values))
 
 
 def _stretched(chosen: Model, max_mass: float) -> Model:
@@ -152,6 +166,8 @@ def restore(stored: Mapping[str, Any], given: str | Path | Model | None, place: 
         chosen = with_spin(chosen, settings["spin"] or "none")
     if settings.get("rate_law"):
         chosen = with_rate_law(chosen, settings["rate_law"])
+    added = (COSMOLOGICAL.keys() & settings["priors"].keys()) - chosen.parameters.keys()
+    chosen = chosen.with_priors(**{n: p for n, p in settings["priors"].items() if n in added})
     if chosen.name != settings["name"] or set(chosen.parameters) != set(settings["priors"]):
         raise InputError(f"{place}: was made with {settings['name']}, not with this {chosen.name}")
     chosen = model(chosen, **settings["limits"])

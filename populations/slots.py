@@ -50,7 +50,8 @@ def _others(model: Model, role: str) -> Product:
 
 
 def _with_law(model: Model, role: str, law: Component | None) -> Model:
-    kept = with_parents(_others(model, role).inputs, model.parameters)
+    names = _others(model, role).inputs + model.population.cosmological
+    kept = with_parents(names, model.parameters)
     added = dict(law.parameters if law else {})
     for name in kept.keys() & added.keys() if law != getattr(model, role) else ():
         raise InputError(f"{model.name} and its new {role} law both have a parameter {name}")

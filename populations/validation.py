@@ -35,11 +35,11 @@ def probe_columns(
 def check_model(model: Model, draws: Draws, coverage: Limits | None = None) -> None:
     """Refuse a model that is invalid at `draws`, or has mergers beyond `coverage` or its limits."""
     limits, population = model.limits, model.population.coarse()
-    if coverage and limits.max_redshift > coverage.max_redshift * REDSHIFT_SLACK:
+    farthest = model.frames.farthest(coverage.max_redshift) if coverage else np.inf
+    if limits.max_redshift > farthest * REDSHIFT_SLACK:
         raise ModelError(
             f"{model.name} reaches beyond the injections: it extends to z = "
-            f"{limits.max_redshift:g}, and they end at {coverage.max_redshift:.2f}; "
-            "lower --max-redshift"
+            f"{limits.max_redshift:g}, and they end at {farthest:.2f}; lower --max-redshift"
         )
     margin = 1 if model.mass_range else 10
     columns = probe_columns(limits.min_mass / margin, limits.max_mass * margin, limits.max_redshift)

@@ -173,6 +173,12 @@ class Estimator:
         require_count("the number of draws", count, 1, MAX_DRAWS)
         require_read(events, Catalog, "read_events")
         features = self.summaries.of_events(events)
+        return self.checked_draws(events, features, count, rng), features
+
+    def checked_draws(
+        self, events: Catalog, features: np.ndarray, count: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Latent rows for events of those features, unless it has seen no catalog like them."""
         self.require_familiar(events, features)
         latent = self.given(features).draw_allowed(count, rng)
         means = np.abs(latent[:ROWS_AT_ONCE].mean(axis=0))
@@ -182,7 +188,7 @@ class Estimator:
                 "prior's tail, where the network has seen almost no catalogs; check the data, or "
                 + self._way_on
             )
-        return latent, features
+        return latent
 
     @property
     def _way_on(self) -> str:

@@ -5,20 +5,23 @@ taper, the pairing and the detector. Redrawing the masses at a fixed redshift wo
 the mass function there, which is another model.
 
 Each stage turns a uniform number into its quantity and returns ln(weight): how much more often
-nature makes that outcome. `scope` holds the parameters, `limits` and `redshift`, and later
-stages also get the binary's columns. No stage reads the likelihood's mass table.
+nature makes that outcome. `scope` holds the parameters, `limits`, and the stars' `redshift` or
+`metallicity`. Later stages also get the binary's columns. No stage reads the likelihood's mass
+table.
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 
 from bhpop.populations.core.blocks import log_normal
 from bhpop.populations.core.formula import Scope
-from bhpop.populations.core.numerics import Array
+from bhpop.populations.core.numerics import Array, look_up
 from bhpop.populations.core.population import Population
+from bhpop.populations.stellar.history import EARLIEST, MergerHistory
 from bhpop.populations.stellar.population import (
     TAPER_START,
     ProgenitorPopulation,
@@ -29,11 +32,36 @@ from bhpop.simulators.detector.detection import Signals, detect
 from bhpop.simulators.measurement.observations import Observations, measure
 
 SCATTER_REACH = 6.0
+GAP_SCALE, SMALLEST_GAP = 0.3, -10.0
 
 
 def redshifts(population: Population, scope: Scope) -> Array:
     """Mergers per unit redshift and detector time (G eq. 9)."""
     return population.rate.log_density(scope) + scope["log_spacetime_volume"]
+
+
+def births(history: MergerHistory, scope: Scope, uniform: Array) -> Array:
+    """ln(weight) of a birth redshift, for a binary of that `metallicity` and merger `redshift`.
+
+    It stands in for the rate law, where the stars take their metallicity from a `history`.
+    """
+    cosmology, merging = scope["cosmology"], jnp.log1p(scope["redshift"])
+    # The gap in ln(1 + z) is even in its logarithm for short delays, and in itself for long ones.
+    reach = (EARLIEST - merging) / GAP_SCALE - SMALLEST_GAP
+    stretched = SMALLEST_GAP + reach * uniform
+    born = merging + GAP_SCALE * jax.nn.softplus(stretched)
+    at_birth = {**scope, "redshift": (z := jnp.expm1(born)), "log1p_redshift": born}
+    delay = cosmology.lookback_time(z) - cosmology.lookback_time(scope["redshift"])
+    log_weight = (
+        history.star_formation.log_density(at_birth)
+        + history.metallicities.log_density(at_birth)
+        - jnp.log(look_up(scope["metallicity_areas"], born, 0, EARLIEST))
+        + history.merger_yield.log_density(scope)
+        + history.delays.log_density({**scope, "delay_time": jnp.maximum(delay, 1)})
+    )
+    log_jacobian = cosmology.log_hubble_time(z) + jax.nn.log_sigmoid(stretched)
+    log_weight += log_jacobian + jnp.log(GAP_SCALE * reach)
+    return jnp.where((delay >= 1) & (born <= EARLIEST), log_weight, -jnp.inf)
 
 
 def progenitors(chain: ProgenitorPopulation, scope: Scope, uniform: Array) -> tuple[Array, Array]:
@@ -80,7 +108,7 @@ def pairing(population: Population, scope: Scope) -> Array:
 
 @dataclass(frozen=True)
 class Stages:
-    """A model given as a density has no progenitors, and uses only the last two."""
+    """A model given as a density has no progenitors, and uses only detection and measurement."""
 
     redshifts: Callable[[Population, Scope], Array] = redshifts
     progenitors: Callable[..., tuple[Array, Array]] = progenitors
@@ -89,6 +117,7 @@ class Stages:
     pairing: Callable[[Population, Scope], Array] = pairing
     detection: Callable[..., Signals] = detect
     measurement: Callable[..., Observations] = measure
+    births: Callable[[MergerHistory, Scope, Array], Array] = births
 
 
 STAGES = Stages()

@@ -5,6 +5,7 @@ from bhpop.simulators.sources.resampling import each_population_weight
 
 # The models that reference.json has values for.
 _OTHERS = ("linear-truncated", "broken-power-law-two-peaks", "power-law-spline", "b-spline")
+_OTHERS += ("metallicity-progenitor",)
 REFERENCED = [name for name in BUILT_IN if name not in _OTHERS]
 
 

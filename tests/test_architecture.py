@@ -48,7 +48,7 @@ def test_layers_import_only_what_is_below_them(layer):
 
 def test_every_public_name_loads_and_no_module_shadows_one():
     functions = [name for name in bhpop.__all__ if callable(getattr(bhpop, name))]
-    assert set(bhpop.__all__) - set(functions) == {"blocks", "components"}
+    assert set(bhpop.__all__) - set(functions) == {"blocks", "components", "remnants"}
     assert not {path.stem for path in (ROOT / "interface").iterdir()} & set(functions)
 
 

@@ -70,14 +70,17 @@ def test_the_exact_route_is_calibrated(model):
 
 
 @pytest.mark.parametrize(
-    ("name", "model", "catalogs"),
+    ("name", "model", "catalogs", "size"),
     [
-        ("two-peaks", "broken-power-law-two-peaks", 100),
-        ("q-chi-eff", "truncated --spin q-chi-eff", 200),
+        ("two-peaks", "broken-power-law-two-peaks", 100, 50),
+        ("q-chi-eff", "truncated --spin q-chi-eff", 200, 50),
+        ("metallicity", "metallicity-progenitor", 200, 30),
+        ("hubble", "power-law-peak --prior 'H0=Uniform(20, 140)'", 200, 30),
     ],
 )
-def test_todays_models_are_calibrated(name, model, catalogs):
-    summary = run(f"recover --model {model} --catalogs {catalogs} --n-events 50", f"recover-{name}")
+def test_todays_models_are_calibrated(name, model, catalogs, size):
+    command = f"recover --model {model} --catalogs {catalogs} --n-events {size}"
+    summary = run(command, f"recover-{name}")
     assert summary["calibrated"] and summary["failed"] <= catalogs / 50
 
 

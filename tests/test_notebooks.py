@@ -13,6 +13,7 @@ SMALL = {
     "SIZES": "[10]",
     "SHIFTS": "[10]",
     "DETECTORS": "['o5']",
+    "BIAS_DETECTORS": "['o4b']",
     "MINUTES": "4",
     "MODEL": repr(str(NOTEBOOKS[0].parents[1] / "examples/hierarchical.py")),
     "EVENTS": "'o3'",

@@ -13,6 +13,7 @@ from bhpop.catalogs.injections import Injections
 from bhpop.emulators import with_density
 from bhpop.populations import registry
 from bhpop.populations.model import Model
+from bhpop.populations.redshift.cosmology import COSMOLOGICAL
 from bhpop.reports.tables.forecast import power_table, precision_table, scan_table
 from bhpop.reports.tables.text import TextTable
 from bhpop.result import Study, late_report
@@ -21,6 +22,7 @@ from bhpop.runtime.runner import MAX_CATALOGS, Scheduler
 from bhpop.runtime.storage.formats import reading
 from bhpop.runtime.storage.output import SUMMARY
 from bhpop.simulators.detector.plans import PlanChoice, Run, make_plan, plan_label
+from bhpop.simulators.mock.observing import horizon
 from bhpop.studies.cures import CURES, cures_of
 from bhpop.studies.forecast.effects import Evolution
 from bhpop.studies.forecast.hypotheses import Values, from_fits
@@ -155,7 +157,7 @@ def forecast(
     combinations, questions = _combinations(scan or {}, given, model), []
     plans = [make_plan(own.get("detector", detector)) for own in combinations]
     # Truths and fits then share one density, so its errors do not grow with the catalog.
-    reach = max(run.detector.default_redshift(model.cosmology) for plan in plans for run in plan)
+    reach = horizon(model, [run.detector for plan in plans for run in plan])
     if isinstance(first, Model):
         first = with_density(first, reach, seed, scheduler)
     rival = with_density(rival, reach, seed, scheduler) if isinstance(rival, Model) else rival
@@ -231,9 +233,9 @@ def _combinations(
     require_count(
         "the number of forecasts in a scan", prod(map(len, scan.values())), 1, MAX_SCANNED
     )
-    lists = []
+    lists, known = [], ["shift", "detector", *COSMOLOGICAL, *model.column_names(model.parameters)]
     for name, options in scan.items():
-        if name not in (known := ["shift", "detector", *model.column_names(model.parameters)]):
+        if name not in known:
             raise unknown("parameter", name, known)
         try:
             lists.append(options if name == "detector" else list(map(float, options)))

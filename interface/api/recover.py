@@ -91,9 +91,10 @@ def recover(
     if isinstance(truth, Fit):
         simulated, truths = truth.model, truth.model.values_of(truth.posterior.draws)
     elif truth is not None:
+        simulated = simulated.taking(truth)
         truths = simulated.complete(truth)
     simulated = inside_horizon(simulated, [run.detector for run in plan])
-    fitted = fitted.with_default_redshift(simulated.limits.max_redshift)
+    fitted = fitted.ending_with(simulated)
     if not fitted.free_parameters:
         raise InputError(f"every parameter of {fitted.name} is fixed: nothing to fit")
     neural = route == "neural" or network is not None

@@ -10,6 +10,7 @@ from itertools import batched
 
 import numpy as np
 
+from bhpop.catalogs.coverage import covered
 from bhpop.catalogs.events import MAX_SAMPLES
 from bhpop.likelihood.compression.bins import BinnedEvaluator, on_checked_grid
 from bhpop.likelihood.compression.picks import compressed, importance_at
@@ -81,6 +82,7 @@ class ThinnedTarget(FitTarget):
     def _thinned(self, draws: Draws, enough: int = MAX_SAMPLES) -> Evaluator:
         model, precision = self.likelihood.model, self.likelihood.precision
         events, injections = self.likelihood.summed[0].events, self.likelihood.summed[1]
+        limits = covered(model, injections)
 
         def picked(
             parts: Sequence[WeightedSamples], quotas: np.ndarray, rng: np.random.Generator
@@ -92,7 +94,7 @@ class ThinnedTarget(FitTarget):
         def of_events(task: tuple[Sequence[int], np.random.Generator]) -> WeightedSamples:
             chosen = [events[place] for place in task[0]]
             some = [(e.samples[:: max(len(e.samples) // enough, 1)], e.place) for e in chosen]
-            parts = [WeightedSamples.of(model, *own, precision) for own in some]
+            parts = [WeightedSamples.of(model, *own, precision, covered=limits) for own in some]
             return picked([part.ordered() for part in parts], self.kept[list(task[0])], task[1])
 
         def of_injections(task: tuple[int, np.random.Generator]) -> WeightedSamples:

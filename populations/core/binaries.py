@@ -8,6 +8,7 @@ import jax
 
 from bhpop.populations.core.numerics import Array, namespace
 
+MAX_REDSHIFT = 20.0
 type Spins = dict[str, Array]
 COMPONENT_SPINS = ("a_1", "a_2", "cos_tilt_1", "cos_tilt_2")
 EFFECTIVE_SPINS = ("chi_eff", "chi_p")
@@ -43,6 +44,13 @@ class Limits:
 
     def __str__(self) -> str:
         return f"{self.min_mass:.4g} to {self.max_mass:.4g} M☉, z ≤ {self.max_redshift:.3g}"
+
+    def __and__(self, other: Limits) -> Limits:
+        return Limits(
+            max(self.min_mass, other.min_mass),
+            min(self.max_mass, other.max_mass),
+            min(self.max_redshift, other.max_redshift),
+        )
 
     def contain(self, mass_1: Array, mass_2: Array, redshift: Array) -> Array:
         """Which of these source-frame binaries lie within."""

@@ -3,7 +3,7 @@
 import inspect
 import traceback
 from annotationlib import Format
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +20,8 @@ from bhpop.runtime.errors import BhpopError, ModelError
 type Scope = Mapping[str, Any]
 # Parameter values by name, with one row for each draw.
 type Draws = Mapping[str, np.ndarray]
+# What the stages of a progenitor population take, where other components take a binary's columns.
+STELLAR_COLUMNS = ("progenitor_mass", "metallicity", "delay_time")
 
 
 def draw_count(draws: Draws) -> int:
@@ -39,6 +41,12 @@ def describe_draw(draws: Draws, row: Any) -> str:
         f"{name} = {np.array2string(np.asarray(column[row]), formatter=style)}"
         for name, column in draws.items()
     )
+
+
+def signature_of(names: Iterable[str]) -> inspect.Signature:
+    """For a function whose arguments are known only when it is made."""
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Signature([inspect.Parameter(name, kind) for name in dict.fromkeys(names)])
 
 
 @dataclass(frozen=True)
@@ -72,9 +80,7 @@ class Formula:
         def function(**given: Any) -> Array:
             return self.function(**{own: given[name] for own, name in outer.items()})
 
-        kind = inspect.Parameter.KEYWORD_ONLY
-        arguments = [inspect.Parameter(name, kind) for name in dict.fromkeys(outer.values())]
-        vars(function)["__signature__"], function.__name__ = inspect.Signature(arguments), self.name
+        vars(function)["__signature__"], function.__name__ = signature_of(outer.values()), self.name
         return function
 
     def call(self, scope: Scope) -> Any:
@@ -97,7 +103,7 @@ class Formula:
         return result
 
     def __call__(self, scope: Scope) -> Array:
-        result, columns = self.call(scope), {*BINARY_COLUMNS, "progenitor_mass"}
+        result, columns = self.call(scope), {*BINARY_COLUMNS, *STELLAR_COLUMNS}
         expected = np.broadcast_shapes(*(np.shape(scope[n]) for n in columns & set(self.inputs)))
         if not isinstance(result, jax.Array | np.ndarray | np.number | float | int):
             raise ModelError(f"{self.name} returns a {type(result).__name__}, not an array")

@@ -179,8 +179,9 @@ def _for_each(
     draws: Draws,
     redshift: float,
 ) -> list[np.ndarray]:
-    # Masses that do not evolve reuse the likelihood's first stage; others need it at one redshift.
-    density = population.spinless.staged(one_redshift=population.masses_evolve)
+    # The likelihood's first stage is reused, unless a single redshift spares it most of its work.
+    shared = not population.masses_evolve or bool(population.stars and population.stars.history)
+    density = population.spinless.staged(one_redshift=not shared)
     values = {**draws, **binary_columns(REDSHIFT_COLUMNS, None, None, np.array(redshift))}
 
     def batch(_: slice, prepared: Prepared) -> list[np.ndarray]:

@@ -72,6 +72,11 @@ def log_sum(terms: Array | list[Array]) -> Array:
     return peak + log_or_minus_infinity(jnp.exp(terms - peak).sum(axis=0))
 
 
+def apart(value: Array) -> Array:
+    """`value`, from a loop of its own. A processor cannot overlap the steps of a very long one."""
+    return jax.lax.optimization_barrier(value)
+
+
 def midpoints(count: int) -> np.ndarray:
     """The centres of `count` even cells of the unit interval."""
     return (np.arange(count) + 0.5) / count

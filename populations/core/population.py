@@ -20,6 +20,8 @@ from bhpop.populations.core.binaries import (
 from bhpop.populations.core.components import Component, Product
 from bhpop.populations.core.formula import Draws, draw_count
 from bhpop.populations.core.numerics import Array
+from bhpop.populations.redshift.apparent import Apparent
+from bhpop.populations.redshift.cosmology import Cosmology
 from bhpop.runtime.compute import Precision, kernel, over_some_draws, padded_slice, using
 from bhpop.runtime.staging import Prepared, Staged
 
@@ -37,11 +39,16 @@ _STAGING = threading.Lock()
 class Population:
     """`component` is dR/(dm1 dm2 dspins) at each redshift, up to one constant.
 
-    `shapes` are those of the parameters that are vectors.
+    Attributes:
+        cosmology: The one that data are converted with.
+        cosmological: The parameters by which its own cosmology differs from that.
+        shapes: Those of the parameters that are vectors.
     """
 
     component: Component
     limits: Limits
+    cosmology: Cosmology
+    cosmological: tuple[str, ...]
     shapes: tuple[tuple[str, tuple[int, ...]], ...] = ()
 
     def of(self, component: Component) -> Population:
@@ -51,7 +58,16 @@ class Population:
     @cached_property
     def inputs(self) -> tuple[str, ...]:
         """The columns and parameters that it takes."""
-        return self.component.inputs
+        return self.component.inputs + self.cosmological
+
+    @cached_property
+    def apparent(self) -> Population:
+        """As a density over the masses and redshifts that `cosmology` gives to the data."""
+        return self.of(Apparent(self.component, self.cosmology)) if self.cosmological else self
+
+    def cosmology_at(self, values: Values) -> Cosmology:
+        """Its own, at one set of values."""
+        return self.cosmology.at({name: values[name].reshape(()) for name in self.cosmological})
 
     @cached_property
     def spin_columns(self) -> tuple[str, ...]:
@@ -105,7 +121,7 @@ class Population:
 
     def scope(self, columns: Values, values: Values) -> dict[str, Any]:
         """All that a component may ask for."""
-        return {**columns, **values, "limits": self.limits}
+        return {"cosmology": self.cosmology_at(values), **columns, **values, "limits": self.limits}
 
     def log_density(self, columns: Values, values: Values) -> Array:
         """With no limits applied: for columns known to lie inside them."""

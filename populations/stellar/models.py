@@ -1,4 +1,4 @@
-"""The physical models of Golomb, Isi & Farr 2024 (G), and the way to swap their physics."""
+"""Physical models after Golomb, Isi & Farr 2024 (G), and the way to swap their physics."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -16,10 +16,14 @@ from bhpop.populations.core.priors import POSITIVE, SOLAR_MASS, bounded_normal, 
 from bhpop.populations.mass.pairing import total_mass_pairing
 from bhpop.populations.model import Model
 from bhpop.populations.redshift.rates import madau_dickinson_rate
-from bhpop.populations.stellar.population import ProgenitorPopulation
+from bhpop.populations.stellar.history import MergerHistory, merger_history
+from bhpop.populations.stellar.metallicity import MetallicityPopulation
+from bhpop.populations.stellar.population import TAPER_START, ProgenitorPopulation
 from bhpop.runtime.errors import ModelError, unknown
 
 BREAK_MASS = 20.0
+# That of the standard stars of Farmer et al. 2019.
+REFERENCE_METALLICITY = 0.001
 
 
 @log_density
@@ -50,6 +54,14 @@ def evolving_pair_instability_remnant(
     """G eqs. 10 and 11."""
     transition = transition_mass(redshift, m_tr, m_tr_dot)
     return pair_instability_remnant(progenitor_mass, transition, dm_max)
+
+
+def metal_dependent_remnant(
+    progenitor_mass: Array, metallicity: Array, m_tr: Array, dm_max: Array, m_tr_per_dex: Array
+) -> Array:
+    """G eq. 3, with a transition mass that is linear in log₁₀ Z, as in Farmer et al. 2019."""
+    transition = m_tr + m_tr_per_dex * jnp.log10(metallicity / REFERENCE_METALLICITY)
+    return pair_instability_remnant(progenitor_mass, jnp.maximum(transition, TAPER_START), dm_max)
 
 
 def moving_pile_up(redshift: Array, m_tr: Array, dm_max: Array, m_tr_dot: Array) -> Array:
@@ -105,8 +117,17 @@ PARAMETERS = {
         "change of m_tr from z = 0 to infinite z",
         unit=SOLAR_MASS,
     ),
+    "m_tr_per_dex": bounded_normal(
+        *(0, 3, -8, 8, -2.07, r"M'_\mathrm{tr}", "change of m_tr for ten times the metallicity"),
+        unit=SOLAR_MASS,
+        domain=(-15.0, 15.0),
+    ),
 }
-BUILT_IN_MAPS = (pair_instability_remnant, evolving_pair_instability_remnant)
+BUILT_IN_MAPS = (
+    pair_instability_remnant,
+    evolving_pair_instability_remnant,
+    metal_dependent_remnant,
+)
 DERIVED: dict[str, Callable[..., Array]] = {
     "m_bh_max": pile_up,
     "kappa": lambda lambda_z, dkappa: lambda_z + dkappa,
@@ -128,6 +149,7 @@ def progenitor_model(
 
     Built-in parameters keep their priors while a stage still takes them; `parameters` adds
     new ones or overrides these. Progenitors span 1 to 300 solar masses, or a table's range.
+    With a `merger_history` as the `rate`, both stages may take `metallicity`.
     """
     if not isinstance(progenitors, Density):
         raise ModelError(
@@ -141,6 +163,10 @@ def progenitor_model(
     if isinstance(remnant, Component):
         raise ModelError(f"{name}: a remnant map is a plain function; remove its decorator")
     chain = ProgenitorPopulation(progenitors, Formula(remnant), second_generation=second_generation)
+    if isinstance(rate, MergerHistory) and "metallicity" in chain.inputs:
+        chain = MetallicityPopulation(
+            progenitors, chain.remnant, second_generation=second_generation, history=rate
+        )
     span = progenitor_range or getattr(remnant, "progenitor_range", chain.progenitor_range)
     if not 0 < span[0] < span[1] < math.inf:
         raise ModelError(f"{name}: progenitor_range must be positive and rising, not {span}")
@@ -148,11 +174,14 @@ def progenitor_model(
         chain,
         progenitor_range=(float(span[0]), float(span[1])),
         single_peaked=remnant in BUILT_IN_MAPS,
+        parameters={
+            n: p for n, p in getattr(remnant, "parameters", {}).items() if n in chain.inputs
+        },
     )
     taken = Product.of([chain, *filter(None, (pairing, rate))])
     defaults = {n: taken.parameters.get(n, p) for n, p in PARAMETERS.items() if n in taken.inputs}
     chosen = defaults | dict(parameters or {})
-    chosen = {**progenitors.parameters, **chosen}
+    chosen = {**progenitors.parameters, **chain.parameters, **chosen}
     _check_stages(name, chain, chosen)
     _refuse_shared_names(name, chain, pairing, rate, parameters or {})
     derived = {"kappa": DERIVED["kappa"]} if rate == madau_dickinson_rate else {}
@@ -170,13 +199,16 @@ def progenitor_model(
 
 
 def _check_stages(name: str, chain: ProgenitorPopulation, parameters: Mapping[str, Any]) -> None:
+    origin = "metallicity" if chain.history else "redshift"
     for stage in (chain.progenitors.formula, chain.remnant):
         if "progenitor_mass" not in stage.inputs:
             raise ModelError(f"{name}: {stage.name} must take the argument progenitor_mass")
-        for argument in set(stage.inputs) - {"progenitor_mass", "redshift", "limits", *parameters}:
+        for argument in set(stage.inputs) - {"progenitor_mass", origin, "limits", *parameters}:
+            hint = "; give it a value in `parameters`, or let stars have many with "
+            hint = f"{hint}rate=bhpop.merger_history()" * (argument == "metallicity")
             raise ModelError(
                 f"{name}: the argument {argument!r} of {stage.name} is not progenitor_mass, "
-                "redshift or a parameter with a prior"
+                f"{origin} or a parameter with a prior{hint}"
             )
 
 
@@ -216,5 +248,14 @@ MODELS = [
         growth=lambda m_tr_dot: m_tr_dot,
         feature=moving_pile_up,
         description="progenitor, with the pile-up moving with redshift",
+    ),
+    progenitor_model(
+        "metallicity-progenitor",
+        remnant=metal_dependent_remnant,
+        rate=merger_history(),
+        mass_range=(Limits.min_mass, 300.0),
+        follows_injections=True,
+        growth=lambda m_tr_per_dex: -m_tr_per_dex,
+        description="progenitor, with rate and evolution from metallicity and delay times",
     ),
 ]

@@ -4,8 +4,9 @@ G is Golomb, Isi & Farr 2024. The mass function is a small table that every samp
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +17,15 @@ from bhpop.populations.core.blocks import HALF_LOG_2PI, log_planck_taper
 from bhpop.populations.core.components import Component, Density
 from bhpop.populations.core.formula import Draws, Formula, Scope, draw_count
 from bhpop.populations.core.numerics import Array, bracket, midpoints
+from bhpop.populations.redshift.cosmology import choose_cosmology
+from bhpop.populations.stellar.history import MergerHistory
+from bhpop.populations.stellar.remnant_curve import LIGHTEST_IN_GAP
 from bhpop.populations.stellar.remnant_quadrature import (
     EVEN_STEP,
     is_jagged,
     nodes_along_map,
     pooled,
+    spread_on_grid,
 )
 from bhpop.runtime.compute import in_batches, kernel, over_draws
 from bhpop.runtime.errors import ModelError
@@ -31,9 +36,7 @@ NOTHING = -1e4
 # The root-mean-square error allowed in ln(mass function), from interpolation along each axis.
 TOLERANCE = 0.003
 SUBDIVISIONS = 16
-MAX_MASS_NODES, MAX_REDSHIFT_NODES = 2048, 512
-# Lighter progenitors that leave nothing are ordinary supernovae, not the pair-instability gap.
-LIGHTEST_IN_GAP = 50.0
+MAX_MASS_NODES, MAX_ROWS = 2048, 512
 
 
 def log_taper(mass: Array) -> Array:
@@ -56,7 +59,9 @@ class ProgenitorPopulation(Component):
     mass, or zero where none is left. Either may take `redshift`.
 
     A `single_peaked` map is known to rise and fall once, smoothly, which spares some searches.
-    A jagged one is summed over `even_nodes` progenitors; that is 0 for any other.
+    A jagged one is summed over `even_nodes` progenitors; that is 0 for any other. The table has
+    `rows` redshifts, which are quicker and slightly rougher if `gridded`. Only a
+    `MetallicityPopulation` has a `history`.
     """
 
     progenitors: Density
@@ -64,9 +69,11 @@ class ProgenitorPopulation(Component):
     progenitor_range: tuple[float, float] = (1.0, 300.0)
     second_generation: bool = True
     mass_nodes: int = 192
-    redshift_nodes: int = 8
+    rows: int = 8
     single_peaked: bool = False
     even_nodes: int = 0
+    gridded: bool = False
+    history: MergerHistory | None = field(default=None, kw_only=True)
 
     @property
     def name(self) -> str:
@@ -91,6 +98,10 @@ class ProgenitorPopulation(Component):
     def log_progenitor_range(self) -> tuple[float, float]:
         """ln(mass / M☉) of the lightest and the heaviest progenitor."""
         return math.log(self.progenitor_range[0]), math.log(self.progenitor_range[1])
+
+    def typical(self, scope: Scope) -> Scope:
+        """`scope`, with all that the stages need to know of a typical star at its one redshift."""
+        return scope
 
     def log_progenitors(self, log_progenitor: Array, scope: Scope) -> Array:
         """ln dN/d(ln progenitor mass)."""
@@ -119,8 +130,9 @@ class ProgenitorPopulation(Component):
         """This chain with even nodes, if its map is jagged at any of `draws`."""
         low, high = self.log_progenitor_range
         even = replace(self, even_nodes=max(math.ceil((high - low) / EVEN_STEP), 4096))
-        redshifts = np.linspace(0, limits.max_redshift, draw_count(draws))
-        curves = in_batches(partial(_maps, even, limits), {**draws, "redshift": redshifts}, 4)
+        origins = {"redshift": np.linspace(0, limits.max_redshift, draw_count(draws))}
+        origins["metallicity"] = np.geomspace(1e-4, 0.02, draw_count(draws))
+        curves = in_batches(partial(_maps, even, limits), {**origins, **draws}, 4)
         return even if is_jagged(curves, 2 * self.mass_nodes) else self
 
     def _progenitor_nodes(self, scope: Scope) -> tuple[Array, Array]:
@@ -141,7 +153,12 @@ class ProgenitorPopulation(Component):
         log_scale = jax.lax.stop_gradient(log_counts.max())
         counts = jnp.exp(log_counts - log_scale) * weights
         medians, widths = self.log_remnant(nodes, scope), scope["sigma"]
-        if self.even_nodes:
+        if self.gridded:
+            grid = scope["limits"].max_mass, self.mass_nodes
+            counts, medians, added = spread_on_grid(counts, medians, *grid)
+            # A narrower normal would fall between the nodes.
+            widths = jnp.sqrt(jnp.maximum(widths**2 - added, added))
+        elif self.even_nodes:
             counts, medians, spread = pooled(
                 counts, medians, scope["limits"].max_mass, self.mass_nodes
             )
@@ -157,30 +174,33 @@ class ProgenitorPopulation(Component):
         if not self.second_generation:
             return log_first_generation(log_mass)
         log_largest = self.log_largest_remnant(scope)
-        first = log_first_generation(jnp.append(log_mass, log_largest))
-        return jnp.logaddexp(first[:-1], first[-1] + log_tail_shape(log_mass, log_largest, scope))
+        tail = log_first_generation(log_largest) + log_tail_shape(log_mass, log_largest, scope)
+        return jnp.logaddexp(log_first_generation(log_mass), tail)
 
     def _rows(self, scope: Scope) -> Array:
         """One row for each redshift node; nodes are even in z/(1 + z)."""
         if not self.evolves:
             return self._row(scope)[None]
-        ages = jnp.linspace(0, _age(scope["limits"].max_redshift), self.redshift_nodes)
+        ages = jnp.linspace(0, _age(scope["limits"].max_redshift), self.rows)
         return jax.vmap(lambda z: self._row({**scope, "redshift": z}))(ages / (1 - ages))
 
+    def _tapered(self, rows: Array, scope: Scope) -> Array:
+        """A much finer copy, on which the nearest entry will do. The taper is its sharpest part."""
+        fine, (low, high) = subdivided(rows), _log_mass_range(scope["limits"])
+        taper = log_taper(jnp.exp(low + (high - low) * midpoints(fine.shape[1])))
+        return fine + jnp.maximum(taper, NOTHING)
+
+    def log_mass_function(self, log_mass: Array, scope: Scope) -> Array:
+        """ln dN/dm of single black holes, before they pair."""
+        return self.log_density({**scope, "log_mass_1": log_mass, "log_mass_2": log_mass}) / 2
+
     def log_density(self, scope: Scope) -> Array:
-        low, high = _log_mass_range(scope["limits"])
         one_row = not self.evolves or jnp.ndim(scope["redshift"]) == 0
-        rows = self._row(scope)[None] if one_row else self._rows(scope)
-        # On a much finer copy the nearest entry will do, which halves the look-ups; the taper,
-        # the sharpest feature, goes onto that copy.
-        steps = midpoints(SUBDIVISIONS)
-        fine = (rows[:, :-1, None] + jnp.diff(rows)[..., None] * steps).reshape(len(rows), -1)
-        size = fine.shape[1]
-        taper = log_taper(jnp.exp(low + (high - low) * midpoints(size)))
-        table = (fine + jnp.maximum(taper, NOTHING)).T.ravel()
+        rows = self._tapered(self._row(scope)[None] if one_row else self._rows(scope), scope)
+        table = rows.T.ravel()
 
         def single(log_mass: Array) -> Array:
-            cell = jnp.clip((log_mass - low) * (size / (high - low)), 0, size - 1).astype(jnp.int32)
+            cell = mass_cell(log_mass, scope, rows.shape[1])
             if one_row:
                 return jnp.take(table, cell, mode="clip")
             oldest = _age(scope["limits"].max_redshift)
@@ -198,32 +218,69 @@ class ProgenitorPopulation(Component):
 
     def is_negative(self, scope: Scope) -> bool:
         masses = jnp.geomspace(*self.progenitor_range, 512)
-        return self.progenitors.is_negative({**scope, "progenitor_mass": masses})
+        return self.progenitors.is_negative({**self.typical(scope), "progenitor_mass": masses})
 
-    def coarse(self) -> ProgenitorPopulation:
+    def coarse(self) -> Self:
         return replace(
             self,
             mass_nodes=self.mass_nodes // 2,
-            redshift_nodes=self.redshift_nodes // 2,
+            rows=self.rows // 2,
             even_nodes=self.even_nodes // 4,
+            gridded=self.evolves,
         )
 
     def resolved(self, draws: Draws, limits: Limits) -> ProgenitorPopulation:
         sample = {name: column[:: max(len(column) // 64, 1)] for name, column in draws.items()}
         errors = in_batches(partial(_interpolation_errors, self, limits), sample, 16)
-        along_mass, along_redshift = np.quantile(np.nan_to_num(errors), 0.9, axis=0)
-        if max(along_mass, along_redshift) <= TOLERANCE:
+        along_mass, along_rows = np.quantile(np.nan_to_num(errors), 0.9, axis=0)
+        if max(along_mass, along_rows) <= TOLERANCE:
             return self
         finer = replace(
-            self,
-            mass_nodes=_refined(self.mass_nodes, along_mass),
-            redshift_nodes=_refined(self.redshift_nodes, along_redshift),
+            self, mass_nodes=_refined(self.mass_nodes, along_mass), rows=self._more_rows(along_rows)
         )
-        if finer.mass_nodes > MAX_MASS_NODES or finer.redshift_nodes > MAX_REDSHIFT_NODES:
+        if finer.mass_nodes > MAX_MASS_NODES or finer.rows > MAX_ROWS:
             raise ModelError(
                 "the black hole mass function is too sharp to tabulate; keep sigma above 0.01"
             )
         return finer.resolved(draws, limits)
+
+    def _more_rows(self, error: float) -> int:
+        return _refined(self.rows, error)
+
+    def table_errors(self, scope: Scope) -> Array:
+        """In ln(mass function): from the spacing of the masses, and from that of the rows."""
+        rows = self._rows(scope)
+        return jnp.stack([self._bend(rows, scope, 1), self._bend(rows, scope, 0)])
+
+    def _bend(self, rows: Array, scope: Scope, axis: int) -> Array:
+        """The error of straight lines along `axis`, from second differences."""
+        if rows.shape[axis] < 3:
+            return jnp.zeros(())
+        bend = jnp.minimum(jnp.abs(jnp.diff(rows, n=2, axis=axis)), 3.0)
+        inner = jax.lax.slice_in_dim(detection_weights(rows, scope), 1, -1, axis=axis)
+        return jnp.sqrt((inner * bend**2).sum() / inner.sum() / 120)
+
+
+def subdivided(rows: Array) -> Array:
+    """Straight lines between the entries of each row, at the centres of much finer cells."""
+    fine = rows[:, :-1, None] + jnp.diff(rows)[..., None] * midpoints(SUBDIVISIONS)
+    return fine.reshape(len(rows), -1)
+
+
+def fine_cell(x: Array, low: float, high: float, size: int) -> Array:
+    """Which of `size` even cells from `low` to `high` holds `x`."""
+    return jnp.clip((x - low) * (size / (high - low)), 0, size - 1).astype(jnp.int32)
+
+
+def mass_cell(log_mass: Array, scope: Scope, size: int) -> Array:
+    """Which of a table's `size` cells holds that mass."""
+    return fine_cell(log_mass, *_log_mass_range(scope["limits"]), size)
+
+
+def detection_weights(rows: Array, scope: Scope) -> Array:
+    """Roughly each mass node's share of the detections, in each row."""
+    log_mass = jnp.linspace(*_log_mass_range(scope["limits"]), rows.shape[1])
+    return jax.nn.softmax(rows + 2.5 * log_mass + log_taper(jnp.exp(log_mass)), axis=1)
 
 
 def _below_gap(log_progenitors: Array, log_remnants: Array) -> Array:
@@ -258,20 +315,6 @@ def _maps(chain: ProgenitorPopulation, limits: Limits, draws: Scope) -> Array:
 
 @partial(kernel, static_argnums=(0, 1))
 def _interpolation_errors(chain: ProgenitorPopulation, limits: Limits, draws: Scope) -> Array:
-    """Estimated from second differences, and averaged over the masses that detectors see."""
-    log_mass = jnp.linspace(*_log_mass_range(limits), chain.mass_nodes)
-
-    def errors(values: Scope) -> Array:
-        rows = chain._rows({**values, "limits": limits})
-        weights = jax.nn.softmax(rows + 2.5 * log_mass + log_taper(jnp.exp(log_mass)), axis=1)
-
-        def along(axis: int) -> Array:
-            if rows.shape[axis] < 3:
-                return jnp.zeros(())
-            bend = jnp.minimum(jnp.abs(jnp.diff(rows, n=2, axis=axis)), 3.0)
-            inner = jax.lax.slice_in_dim(weights, 1, -1, axis=axis)
-            return jnp.sqrt((inner * bend**2).sum() / inner.sum() / 120)
-
-        return jnp.stack([along(1), along(0)])
-
-    return over_draws(errors, draws)
+    # The fineness that a table needs hardly depends on the cosmology.
+    constants = {"limits": limits, "cosmology": choose_cosmology()}
+    return over_draws(lambda values: chain.table_errors({**constants, **values}), draws)

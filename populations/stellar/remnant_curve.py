@@ -17,6 +17,8 @@ JUMP_WIDTH = 1e-6
 AGREEMENT = 0.1
 # Black holes above the pair-instability gap are at least this heavy.
 LIGHTEST_ABOVE_GAP = 80.0
+# Lighter progenitors that leave nothing are ordinary supernovae, not the pair-instability gap.
+LIGHTEST_IN_GAP = 50.0
 
 
 def merged(place: str, progenitors: np.ndarray, remnants: np.ndarray) -> tuple[np.ndarray, ...]:

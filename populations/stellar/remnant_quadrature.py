@@ -65,3 +65,20 @@ def pooled(
     total, first, second = jax.ops.segment_sum(terms, index.astype(jnp.int32), bins).T
     mean, square = first / (total + 1e-12), second / (total + 1e-12)
     return total, (np.arange(bins) + 0.5) * width + mean, square - mean**2
+
+
+def spread_on_grid(
+    counts: Array, log_remnants: Array, max_mass: float, nodes: int
+) -> tuple[Array, Array, float]:
+    """The counts at even nodes, those nodes, and the variance that moving there has added.
+
+    Rows on one grid share the costly part of their scatter. Each remnant goes to three nodes by a
+    quadratic spline, which keeps its mean and adds the same variance wherever it lies.
+    """
+    step = math.log(4 * max_mass) / nodes
+    index = jnp.round(jax.lax.stop_gradient(log_remnants) / step)
+    offsets = log_remnants / step - index
+    shares = jnp.stack([(0.5 - offsets) ** 2 / 2, 0.75 - offsets**2, (0.5 + offsets) ** 2 / 2], 1)
+    below, at, above = jax.ops.segment_sum(counts[:, None] * shares, index.astype(int), nodes).T
+    total = at + jnp.pad(below[1:], (0, 1)) + jnp.pad(above[:-1], (1, 0))
+    return total, step * np.arange(nodes), step**2 / 4

@@ -9,13 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 
-from bhpop.populations.core.binaries import BINARY_COLUMNS, REDSHIFT_COLUMNS, binary_columns
+from bhpop.populations.core.binaries import (
+    BINARY_COLUMNS,
+    MAX_REDSHIFT,
+    REDSHIFT_COLUMNS,
+    binary_columns,
+)
 from bhpop.populations.core.components import Component, Product, require_component
 from bhpop.populations.core.formula import Scope
 from bhpop.populations.core.numerics import Array, look_up, look_up_2d, midpoints
 from bhpop.populations.core.priors import Parameter
-from bhpop.populations.model import MAX_REDSHIFT
-from bhpop.populations.redshift.cosmology import Cosmology
+from bhpop.populations.redshift.cosmology import Cosmology, FixedCosmology
 from bhpop.populations.synthesis.cells import Axis
 from bhpop.populations.synthesis.emulator import Emulator, is_wide
 from bhpop.runtime.errors import ModelError
@@ -62,7 +66,6 @@ class _Factor(Component):
 
     emulator: Emulator
     formation: Component | None
-    cosmology: Cosmology
     role: Literal["rate", "masses", "spin"]
 
     @property
@@ -84,9 +87,11 @@ class _Factor(Component):
         """Each class's rate, at even nodes between two values of ln(1 + z)."""
         axes, end = self.emulator.axes, scope["limits"].max_redshift
         if self.formation:
+            if not isinstance(scope["cosmology"], FixedCosmology):
+                raise ModelError("an emulator with delay times needs a fixed cosmology")
             nodes = binary_columns(REDSHIFT_COLUMNS, None, None, np.expm1(FORMATION_NODES))
             formed = jnp.exp(self.formation.log_density({**scope, **nodes}))
-            by_delay = _delay_kernel(axes["delay_time"], end, self.cosmology) @ formed
+            by_delay = _delay_kernel(axes["delay_time"], end, scope["cosmology"]) @ formed
             return tables["delay_time"] @ by_delay.T, 0.0, float(np.log1p(end))
         if axis := axes.get("redshift"):
             if np.log1p(end) > axis.high + axis.step:
@@ -131,9 +136,7 @@ class _Factor(Component):
         return jnp.log(sum(a * b for a, b in zip(terms, own, strict=True)) / sum(terms) + TINY)
 
 
-def emulated_component(
-    emulator: Emulator, formation: Component | None, cosmology: Cosmology
-) -> Component:
+def emulated_component(emulator: Emulator, formation: Component | None) -> Component:
     """Its parameters have flat priors over the grid, in their logarithm if it is wide."""
     parameters = {}
     for name, (low, high) in emulator.ranges.items():
@@ -148,8 +151,6 @@ def emulated_component(
     roles: list[Literal["rate", "masses", "spin"]] = ["masses", "rate"]
     roles += ["spin"] if "chi_eff" in emulator.axes else []
     return Product.of(
-        _Factor(
-            emulator, formation, cosmology, role, normalised=role != "rate", parameters=parameters
-        )
+        _Factor(emulator, formation, role, normalised=role != "rate", parameters=parameters)
         for role in roles
     )

@@ -113,10 +113,12 @@ def posterior_figure(fit: PosteriorCurves, names: Sequence[str] | None = None) -
 
 def model_table(settings: Summary) -> TextTable:
     """A model's priors and limits."""
+    own = settings.get("cosmological")
     note = (
         f"Masses {Limits(**settings['limits'])}; "
         + f"spins: {settings['spin'] or 'uniform and isotropic'}; "
-        + f"cosmology: {settings['cosmology']}."
+        + f"cosmology: {settings['cosmology']}"
+        + (f", except for {' and '.join(own)}." if own else ".")
     )
     return TextTable(("parameter", "prior"), list(settings["priors"].items()), note)
 

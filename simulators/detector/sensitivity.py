@@ -11,9 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from bhpop.populations.core.binaries import Limits
+from bhpop.populations.core.binaries import MAX_REDSHIFT, Limits
 from bhpop.populations.core.numerics import Array, look_up, look_up_2d, namespace
-from bhpop.populations.model import MAX_REDSHIFT
 from bhpop.populations.redshift.cosmology import Cosmology
 from bhpop.runtime.errors import InputError, require_positive, unknown
 from bhpop.runtime.storage.formats import read_json, reading, write_json

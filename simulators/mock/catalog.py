@@ -86,7 +86,7 @@ def draw_catalog(
 ) -> MockCatalog:
     """Exactly `n_events` detections, or a Poisson number at `rate` per Gpc³ and year at z = 0.2."""
     _check_request(n_events, rate, snr_floor)
-    model = inside_horizon(model, [run.detector for run in plan])
+    model = inside_horizon(model.taking(values), [run.detector for run in plan])
     draws = model.complete(values)
     if any(len(column) != 1 for column in draws.values()):
         raise InputError("one catalog takes one value for each parameter")
@@ -127,7 +127,7 @@ def draw_catalog(
     sources = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     names = np.array([f"mock-{row + 1:05d}" for row in range(len(sources["run"]))])
     kept = np.ceil(size * volumes / volumes.sum()).astype(int)
-    columns = [survey.columns(0) for survey in surveys]
+    columns = [model.frames.apparent_columns(survey.columns(0), draws) for survey in surveys]
     typical = {
         name: np.hstack([own[name][:count] for own, count in zip(columns, kept, strict=True)])
         for name in columns[0]
@@ -190,7 +190,8 @@ def _sources(
     spins = {name: column[0] for name, column in batch.mergers.spins.items()}
     columns = {"run": np.full(count, run), "detected": data.snr > THRESHOLD}
     columns |= dict(zip(("mass_1", "mass_2", "redshift"), binaries, strict=True))
-    columns |= {"luminosity_distance": np.exp(model.cosmology.log_distance(binaries[2])), **spins}
+    log_distance = model.population.cosmology_at(draws).log_distance(binaries[2])
+    columns |= {"luminosity_distance": np.exp(log_distance), **spins}
     if channels := model.population.channels:
         at = binary_columns(BINARY_COLUMNS, *binaries) | spins
         odds = np.vstack([channel.tabulate(at, draws) for channel in channels.values()])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from bhpop.catalogs.injections import MAX_INJECTIONS, Injections
+from bhpop.catalogs.injections import MAX_INJECTIONS, POPULATION_END, Injections
 from bhpop.catalogs.samples import Samples, SourceFrame
 from bhpop.populations.core.binaries import SPIN_RANGES
 from bhpop.populations.core.numerics import Array, even_points, midpoints
@@ -28,7 +28,8 @@ CHUNK = 2**17
 class InjectionCampaign:
     """Draws from a table over ln(m1), the place of ln(m2) below it, and redshift.
 
-    `detections` are typical ones: source-frame masses, redshifts and the model's spins.
+    `detections` are typical ones: masses, redshifts and the model's spins. They and the table are
+    in the source frame of `model.cosmology`.
     """
 
     model: Model
@@ -37,7 +38,7 @@ class InjectionCampaign:
     near_share: float = NEAR_SHARE
 
     def __post_init__(self) -> None:
-        limits = self.model.limits
+        self.limits = limits = self.model.frames.apparent(self.model.limits)
         self.years = sum(run.years for run in self.plan)
         self.selection = Selection.of(self.plan[-1].detector)
         mass_1, mass_2, z = (self.detections[name] for name in SourceFrame._fields[:3])
@@ -67,7 +68,7 @@ class InjectionCampaign:
 
     def _source(self, for_mass: Array, for_ratio: Array, for_redshift: Array) -> SourceFrame:
         """The binaries at places in the unit cube, with the density of even draws from it."""
-        limits = self.model.limits
+        limits = self.limits
         span = np.log(limits.max_mass / limits.min_mass)
         height = span * for_mass
         mass_1, mass_2 = limits.min_mass * np.exp([height, height * for_ratio])
@@ -115,7 +116,8 @@ class InjectionCampaign:
             return self._chunk(uniform[task[1].permutation(len(uniform))])
 
         found = Samples.joined(threaded(chunk, enumerate(rng.spawn(chunks)), progress="Injections"))
-        farthest = np.exp(
-            self.model.cosmology.log_distance(np.array(self.model.limits.max_redshift))
-        )
-        return Injections(found, count, self.years, float(farthest), plan_origin(self.plan))
+        model, origin = self.model, plan_origin(self.plan)
+        if model.population.cosmological:
+            origin = {**origin, POPULATION_END: str(model.limits.max_redshift)}
+        farthest = np.exp(model.cosmology.log_distance(np.array(self.limits.max_redshift)))
+        return Injections(found, count, self.years, float(farthest), origin)

@@ -30,7 +30,12 @@ def inside_horizon(model: Model, detectors: Iterable[Detector]) -> Model:
     """`model`, ending where the farthest-seeing detector does unless it states its own limit."""
     if model.max_redshift is not None:
         return model
-    return model.with_default_redshift(max(d.default_redshift(model.cosmology) for d in detectors))
+    return model.with_default_redshift(horizon(model, detectors))
+
+
+def horizon(model: Model, detectors: Iterable[Detector]) -> float:
+    """The redshift that any of them sees to, in any cosmology that `model` allows."""
+    return model.frames.farthest(max(d.default_redshift(model.cosmology) for d in detectors))
 
 
 def observe(
@@ -51,6 +56,7 @@ def observe(
     model = inside_horizon(model, [detector])
     mergers = draw_detected(model, draws, count, detector, rng, stages, threshold)
     detector = detector.for_spins(mergers.spins)
+    apparent = model.frames.apparent_redshifts(mergers.redshift, draws).ravel()
     starts = range(0, mergers.mass_1.size, EVENTS_PER_TASK)
 
     def piece(task: tuple[int, np.random.Generator]) -> dict[str, np.ndarray]:
@@ -60,7 +66,7 @@ def observe(
             {n: c.ravel()[rows] for n, c in d.items()} for d in (mergers.spins, factors or {})
         )
         log_chirp, asymmetry = table_coordinates(mass_1 * (1 + z), mass_2 * (1 + z))
-        log_distance = model.cosmology.log_distance(z)
+        log_distance = model.cosmology.log_distance(apparent[rows])
         log_snr = detector.log_optimal_snr(log_chirp, asymmetry, log_distance, spins.get("chi_eff"))
         signals = stages.detection(detector, log_snr, own_rng, threshold)
         data = stages.measurement(detector, log_chirp, mass_2 / mass_1, signals, own_rng, **own)

@@ -13,13 +13,13 @@ from bhpop.populations.core.formula import describe_draw, draw_count
 from bhpop.populations.core.numerics import Array
 from bhpop.populations.core.population import Population, Values
 from bhpop.populations.model import Model
-from bhpop.populations.redshift.cosmology import Cosmology
 from bhpop.runtime.compilations import keep_compilations
 from bhpop.runtime.compute import in_batches, kernel, random_generator
 from bhpop.runtime.errors import ModelError, require_count
 from bhpop.simulators.detector.sensitivity import THRESHOLD, Detector
 from bhpop.simulators.sources.cells import unit_interval
 from bhpop.simulators.sources.density_proposal import DensityProposal
+from bhpop.simulators.sources.metallicity_proposal import MetallicityProposal
 from bhpop.simulators.sources.progenitor_proposal import ProgenitorProposal
 from bhpop.simulators.sources.selection import Selection
 from bhpop.simulators.sources.simulator_source import SimulatorSource
@@ -75,7 +75,7 @@ def draw_mergers(
     needed = -(-count // blocks)
     rows = {name: np.repeat(column, blocks, axis=0) for name, column in draws.items()}
     keys = random_generator(seed).integers(2**32, size=(sets * blocks, 2), dtype=np.uint32)
-    fixed = (model.population, model.cosmology, stages, 512 if needed <= 512 else BLOCK)
+    fixed = (model.population, stages, 512 if needed <= 512 else BLOCK)
     function = partial(_draw_blocks, *fixed, Selection.of(detector, threshold, aligned), needed)
     binaries, found, log_yearly = in_batches(
         function, {"key": keys, "values": rows}, BLOCKS_PER_CALL
@@ -97,24 +97,33 @@ def _diagnosis(log_yearly: float, detector: Detector | None) -> str:
     return f"has no sources that {detector.name} can detect" if detector else "has no mergers"
 
 
-@partial(kernel, static_argnums=(0, 1, 2, 3))
+@partial(kernel, static_argnums=(0, 1, 2))
 def _draw_blocks(
     population: Population,
-    cosmology: Cosmology,
     stages: Stages,
     capacity: int,
     selection: Selection,
     needed: Array,
     rows: Values,
 ) -> tuple[Array, Array, Array]:
-    kind = ProgenitorProposal if population.stars else DensityProposal
+    kind = _proposal_of(population)
 
     def block(row: Values) -> tuple[Array, Array, Array]:
+        cosmology = population.cosmology_at(row["values"])
         proposal = kind(population, cosmology, stages, selection, row["values"])
         return _reject(proposal, jax.random.wrap_key_data(row["key"]), capacity, needed)
 
     result: tuple[Array, Array, Array] = jax.lax.map(block, rows)
     return result
+
+
+def _proposal_of(population: Population) -> type[ProgenitorProposal | DensityProposal]:
+    """The physical process, if the population is all of one."""
+    if not (stars := population.stars):
+        return DensityProposal
+    if not stars.history:
+        return ProgenitorProposal
+    return MetallicityProposal if stars.history in population.rate.factors else DensityProposal
 
 
 class _Progress(NamedTuple):

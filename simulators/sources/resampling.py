@@ -23,7 +23,7 @@ def each_population_weight(
 ) -> Iterator[np.ndarray]:
     """For each draw: ln(mergers per detector year, over the density that `samples` came from)."""
     columns, log_weight, inside = samples.under(model, place)
-    population = model.population.resolved(draws)
+    population = model.population.resolved(draws).apparent
     for start in range(0, draw_count(draws), 2 * CHUNK_DRAWS):
         some = select_draws(draws, slice(start, start + 2 * CHUNK_DRAWS))
         for log_density in population.tabulate(columns, some):
@@ -42,7 +42,8 @@ def resample_injections(
     Raises `MonteCarloError` unless there are four effective injections for each event.
     """
     require_count("the number of events", n_events, 1, len(injections))
-    model = model.with_default_redshift(injections.default_redshift(model.cosmology))
+    model = model.taking(values)
+    model = model.with_default_redshift(injections.redshift_limit(model))
     rng, draws, rows = random_generator(seed), model.complete(values), []
     check_model(model, {n: c[:32] for n, c in draws.items()}, injections.coverage(model.cosmology))
     for log_weights in each_population_weight(model, draws, injections.samples, injections.place):
@@ -58,4 +59,6 @@ def resample_injections(
     chosen = injections.samples[np.array(rows)]
     source = chosen.source_frame(model.cosmology)
     columns = {"mass_1": source.mass_1, "mass_2": source.mass_2, "redshift": source.redshift}
-    return columns | chosen.spin_columns(model.population.spin_columns, injections.place)
+    return model.frames.true_columns(columns, draws) | chosen.spin_columns(
+        model.population.spin_columns, injections.place
+    )

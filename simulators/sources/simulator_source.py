@@ -8,6 +8,7 @@ from bhpop.populations.core.binaries import with_effective_spins
 from bhpop.populations.core.black_box import MASSES, Columns, spins_among
 from bhpop.populations.core.formula import Draws, describe_draw, select_draws
 from bhpop.populations.model import Model
+from bhpop.populations.redshift.cosmology import Cosmology
 from bhpop.populations.validation import NEGLIGIBLE_SHARE
 from bhpop.runtime.errors import ModelError
 from bhpop.simulators.detector.sensitivity import (
@@ -40,9 +41,14 @@ class SimulatorSource:
         self.model, self.box, self.chi_eff = model, box, 1.0 if aligned else None
         self.detector = detector and detector.for_spins(box.spins)
         self.selection = Selection.of(self.detector, threshold)
-        limits = model.limits
-        self.redshifts, log_jacobian = self.selection.redshift(NODES, limits.max_redshift)
-        self.log_volume = model.cosmology.log_spacetime_volume(self.redshifts) + log_jacobian
+        self.redshifts, self.log_jacobian = self.selection.redshift(
+            NODES, model.limits.max_redshift
+        )
+        self._look_into(model.cosmology)
+
+    def _look_into(self, cosmology: Cosmology) -> None:
+        self.cosmology, limits = cosmology, self.model.limits
+        self.log_volume = cosmology.log_spacetime_volume(self.redshifts) + self.log_jacobian
         masses = np.geomspace(limits.min_mass, limits.max_mass, 16)[:, None]
         self.best_chance = self._chance(masses, masses, self.redshifts, None).max(axis=0) + 1e-9
 
@@ -52,7 +58,7 @@ class SimulatorSource:
         place = table_coordinates(mass_1 * (1 + z), mass_2 * (1 + z))
         if self.detector is None:
             return np.ones_like(place[0])
-        log_distance = self.model.cosmology.log_distance(z)
+        log_distance = self.cosmology.log_distance(z)
         spin = self.chi_eff if chi_eff is None else chi_eff
         log_snr = self.detector.log_optimal_snr(*place, log_distance, spin)
         return np.exp(log_detection_probability(self.selection.log_probabilities, log_snr))
@@ -62,9 +68,12 @@ class SimulatorSource:
     ) -> tuple[Columns, np.ndarray]:
         """Columns as (draws, `count`), and ln of each draw's number of such mergers in a year."""
         rows, yearly = [], []
-        table = self.model.population.log_rate_law(self.redshifts, draws) + self.log_volume
-        for row, log_rate in enumerate(table):
+        population = self.model.population
+        for row, log_law in enumerate(population.log_rate_law(self.redshifts, draws)):
             values = select_draws(draws, [row])
+            if population.cosmological:
+                self._look_into(population.cosmology_at(values))
+            log_rate = log_law + self.log_volume
             if not np.isfinite(peak := log_rate.max()):
                 at = describe_draw(values, 0)
                 raise ModelError(f"{self.model.name} has a rate of 0, NaN or infinity, at {at}")

@@ -136,7 +136,8 @@ def _thinned(
     """The columns of those that are kept, and the share expected."""
     mass_1, mass_2, z = columns.values()
     spins = draw_spins(model, values, (mass_1, mass_2, z), rng)
-    place = *table_coordinates(mass_1 * (1 + z), mass_2 * (1 + z)), model.cosmology.log_distance(z)
+    log_distance = model.population.cosmology_at(values).log_distance(z)
+    place = *table_coordinates(mass_1 * (1 + z), mass_2 * (1 + z)), log_distance
     own, best = (
         log_detection_probability(log_probabilities, detector.log_optimal_snr(*place, chi_eff))
         for chi_eff in (spins["chi_eff"], 1.0)

@@ -6,14 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 import numpyro.distributions as dist
 
+from bhpop.catalogs.posterior import Posterior
 from bhpop.populations.core.binaries import REDSHIFT_COLUMNS, binary_columns
-from bhpop.populations.core.formula import Draws, draw_count, select_draws
+from bhpop.populations.core.formula import Draws, Formula, draw_count, select_draws
 from bhpop.populations.core.marginals import marginals
 from bhpop.populations.mass.stretch import mass_factor, stretched
 from bhpop.populations.model import Model
 from bhpop.populations.registry import BUILT_IN
 from bhpop.populations.validation import probe_columns
 from bhpop.runtime.errors import InputError
+from bhpop.studies.posterior.curves import PosteriorCurves
 
 # A built-in prior is widened to shifts of this many M☉ either way, or twice the true one.
 PRIOR_SHIFT = 20.0
@@ -51,11 +53,20 @@ class Evolution:
         """The model with no evolution."""
         return self.model.with_priors(**dict.fromkeys(self.names, 0.0))
 
+    @property
+    def has_feature(self) -> bool:
+        """Whether the model names one, or has a pile-up that metallicity moves."""
+        stars = self.base.population.stars
+        return bool(self.base.feature or (stars and stars.history))
+
     def feature_mass(self, draws: Draws, redshift: float) -> np.ndarray:
         """In source-frame M☉, for each draw."""
         base, z = self.base, np.full(draw_count(draws), redshift)
         if base.feature:
             mass = base.evaluate(base.feature, {**draws, "redshift": z})
+        elif self.has_feature:
+            curves = PosteriorCurves(base, Posterior(base.flattened(draws)))
+            mass = curves.largest_remnant([redshift]).draws[:, 0]
         else:
             mass = marginals(base.population, draws, redshift).mass_quantile(0.99)
         return np.asarray(mass if base is self.model else mass * mass_factor(z, draws["stretch"]))
@@ -115,7 +126,10 @@ class Evolution:
 
 
 def _evolving_parameters(model: Model) -> tuple[str, ...]:
-    """Those that leave the masses at z = 0 alone, if their all being 0 stops the evolution."""
+    """Those that leave the masses at z = 0 alone, if their all being 0 stops the evolution.
+
+    Failing those, the ones that measure the model's growth.
+    """
     limits, population, draws = model.limits, model.population.spinless, model.draw_prior(4)
     columns = probe_columns(limits.min_mass, limits.max_mass, limits.max_redshift)
 
@@ -126,11 +140,15 @@ def _evolving_parameters(model: Model) -> tuple[str, ...]:
         )
         return np.asarray((found - found.max(axis=1, keepdims=True)).clip(-DEPTH))
 
-    local, names = table(draws, 0.0), []
-    for name in model.free_parameters:
-        low, high = model.parameters[name].domain
-        if name in population.masses.inputs and draws[name].ndim == 1 and low <= 0 <= high:
-            swapped = table(draws | {name: np.roll(draws[name], 1)}, 0.0)
-            names += [name] * bool(np.abs(swapped - local).max() < SAME_SHAPE)
-    far = table(draws | {name: np.zeros(4) for name in names}, min(1.0, limits.max_redshift))
-    return tuple(names) if np.abs(far - local).max() < SAME_SHAPE else ()
+    def stops(names: tuple[str, ...]) -> bool:
+        zeros = draws | {name: np.zeros(4) for name in names}
+        gaps = table(zeros, min(1.0, limits.max_redshift)) - table(zeros, 0.0)
+        return bool(names and np.abs(gaps).max() < SAME_SHAPE)
+
+    local, growth = table(draws, 0.0), Formula(model.growth).inputs if model.growth else ()
+    domains = {name: model.parameters[name].domain for name in model.free_parameters}
+    names = [n for n, (low, high) in domains.items() if low <= 0 <= high and draws[n].ndim == 1]
+    names = [name for name in names if name in population.masses.inputs]
+    swapped = {name: table(draws | {name: np.roll(draws[name], 1)}, 0.0) for name in names}
+    idle = tuple(name for name in names if np.abs(swapped[name] - local).max() < SAME_SHAPE)
+    return next(filter(stops, (idle, tuple(name for name in names if name in growth))), ())

@@ -94,7 +94,7 @@ def from_fits(
     hypotheses = []
     for fit in fits:
         model = fit.model
-        if model.limits.max_redshift == injections.default_redshift(model.cosmology):
+        if model.limits.max_redshift == injections.redshift_limit(model):
             farther = inside_horizon(replace(model, max_redshift=None), [r.detector for r in plan])
             model = max(model, farther, key=lambda m: m.limits.max_redshift)
         values = fit.model.values_of(fit.posterior.draws)
@@ -113,9 +113,7 @@ def from_values(
     if rival is not None:
         names = [*rival.free_parameters, *rival.column_names()] if rival.mass == model.mass else []
         shared = {name: value for name, value in values.items() if name in names}
-        chosen.append(
-            (rival.with_default_redshift(model.limits.max_redshift), shared | dict(rival_values))
-        )
+        chosen.append((rival.ending_with(model), shared | dict(rival_values)))
     hypotheses = [Hypothesis.of(m, m.complete(given), rate) for m, given in chosen]
     misses = nearest_latent(model, truth := hypotheses[0].typical)[1]
     if misses.max() > 1e-3:

@@ -6,6 +6,7 @@ from typing import Any
 
 from bhpop.populations import registry
 from bhpop.populations.model import Model
+from bhpop.populations.redshift.cosmology import COSMOLOGICAL
 from bhpop.runtime.errors import InputError
 from bhpop.simulators.detector.plans import Run, plan_identity
 from bhpop.simulators.mock.observing import inside_horizon
@@ -38,6 +39,9 @@ class Question:
             raise InputError("the two hypotheses are the same")
         if len({h.model.population.spin_columns for h in self.hypotheses}) > 1:
             raise InputError("the two hypotheses must have laws for the same spins")
+        first, *others = (set(h.model.population.cosmological) for h in self.hypotheses)
+        for name in set().union(*others) - first:
+            raise InputError(f"the rival has a prior on {name}, so the truth needs one too")
 
     @classmethod
     def of_model(
@@ -56,6 +60,15 @@ class Question:
             shift: In M☉, of the model's feature from z = 0 to 1.
             rival: A model, or values to fix in this one. With none of those, its evolution stops.
         """
+        # Cosmological values that have no prior are known, under both hypotheses.
+        known = {n: x for n, x in values.items() if n in COSMOLOGICAL and n not in model.parameters}
+        model, values = (
+            registry.model(model, priors=known),
+            {name: value for name, value in values.items() if name not in known},
+        )
+        if isinstance(rival, Model):
+            own = {name: value for name, value in known.items() if name not in rival.parameters}
+            rival = registry.model(rival, priors=own)
         model = inside_horizon(model, [run.detector for run in plan])
         if evolution := Evolution.of(model, needed=shift is not None):
             values = values if shift is None else evolution.values_for(values, shift)

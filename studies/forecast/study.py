@@ -212,7 +212,7 @@ class _Forecast:
             if width["median"] > PRIOR_SHARE * np.ptp(np.quantile(prior[name], [0.05, 0.95]))
         }
         return {
-            "feature": "own" if evolution.base.feature else "percentile",
+            "feature": "own" if evolution.has_feature else "percentile",
             "stretched": evolution.base is not evolution.model,
             "mass": quantiles(evolution.feature_mass(truths := first.some_values(256), 0.0)),
             "shift": quantiles(evolution.shift(truths)),

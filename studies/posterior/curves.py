@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
+import jax.numpy as jnp
 import numpy as np
 from scipy.special import ndtri
 
 from bhpop.catalogs.posterior import QUANTILES, Posterior
-from bhpop.populations.core.binaries import Limits
+from bhpop.populations.core.binaries import REDSHIFT_COLUMNS, binary_columns
 from bhpop.populations.core.formula import Scope, select_draws
 from bhpop.populations.core.marginals import (
     MASS_RATIOS,
@@ -19,6 +20,7 @@ from bhpop.populations.core.marginals import (
     spin_marginal,
 )
 from bhpop.populations.core.numerics import Array
+from bhpop.populations.core.population import Population
 from bhpop.populations.core.quadrature import rate_redshift
 from bhpop.populations.model import Model
 from bhpop.populations.stellar.population import TAPER_START, ProgenitorPopulation
@@ -29,6 +31,8 @@ from bhpop.studies.posterior.carbon import GapEdge
 CURVE_DRAWS = 512
 type Numbers = Sequence[float] | np.ndarray
 PRIOR_DRAWS = 20_000
+# ln of something about the stars: of a scope, or of ln masses and a scope.
+type Stage = Callable[..., Array]
 
 
 @dataclass(frozen=True)
@@ -219,14 +223,26 @@ class PosteriorCurves:
             raise ModelError(f"{self.model.name} has no progenitors: it is given as a density")
         return self.population.stars
 
-    def _log_curves(
-        self, stage: Callable[[Array, Scope], Array], span: Numbers, redshift: float
-    ) -> Band:
-        self._check_redshift(redshift)
+    def _log_curves(self, stage: Stage, span: Numbers, redshift: float) -> Band:
         log_masses = np.linspace(span[0], span[1], 400)
+        return Band(np.exp(log_masses), self._of_stars(stage, log_masses, redshift))
+
+    def _of_stars(self, stage: Stage, log_masses: np.ndarray | None, redshift: float) -> np.ndarray:
+        self._check_redshift(redshift)
         with using("single"):
-            curves = _curves(stage, self.model.limits, log_masses, redshift, self._values)
-        return Band(np.exp(log_masses), np.exp(np.asarray(curves, float)))
+            logs = _curves(stage, self._chain, self.population, log_masses, redshift, self._values)
+        return np.exp(np.asarray(logs, float))
+
+    def largest_remnant(self, redshifts: Numbers | None = None) -> Band:
+        """The pile-up: the heaviest median remnant below the gap, at a typical metallicity."""
+        stage = self._chain.log_largest_remnant
+        return self._over_redshift(partial(self._of_stars, stage, None), redshifts)
+
+    def metallicity(self, redshifts: Numbers | None = None) -> Band:
+        """The geometric mean of the metal fraction Z of the mergers' stars, against redshift."""
+        if not self._chain.history:
+            raise ModelError(f"the stars of {self.model.name} have no spread of metallicities")
+        return self._over_redshift(partial(self._of_stars, _log_metallicity, None), redshifts)
 
     def progenitor_function(self, redshift: float = 0.0) -> Band:
         """dN/dM of progenitors, in the model's own scale (1 at 20 M☉ for the built-in one)."""
@@ -245,7 +261,7 @@ class PosteriorCurves:
         """dN/dm of single black holes before pairing, on the scale of `progenitor_function`."""
         chain = replace(self._chain, second_generation=False) if first_generation else self._chain
         span = np.log([TAPER_START, self.model.limits.max_mass])
-        return self._log_curves(_Single(chain), span, redshift)
+        return self._log_curves(chain.log_mass_function, span, redshift)
 
     def carbon_rate(self, table: str | Path | None = None) -> dict[str, np.ndarray]:
         """Draws of `sigma_c12` and `s_300` from `m_bh_max`, and whether each is `extrapolated`.
@@ -255,25 +271,25 @@ class PosteriorCurves:
         return GapEdge.read(table).reaction_rate(self.posterior["m_bh_max"])
 
 
-@dataclass(frozen=True)
-class _Single:
-    chain: ProgenitorPopulation
-
-    def __call__(self, log_mass: Array, scope: Scope) -> Array:
-        return self.chain.log_density({**scope, "log_mass_1": log_mass, "log_mass_2": log_mass}) / 2
+def _log_metallicity(scope: Scope) -> Array:
+    return jnp.log(scope["metallicity"])
 
 
-@partial(kernel, static_argnums=(0, 1))
+@partial(kernel, static_argnums=(0, 1, 2))
 def _curves(
-    stage: Callable[[Array, Scope], Array],
-    limits: Limits,
+    stage: Stage,
+    stars: ProgenitorPopulation,
+    population: Population,
     log_masses: Array,
     redshift: Array,
     draws: Scope,
 ) -> Array:
-    return over_draws(
-        lambda v: stage(log_masses, {**v, "limits": limits, "redshift": redshift}), draws
-    )
+    def one(values: Scope) -> Array:
+        columns = binary_columns(REDSHIFT_COLUMNS, None, None, redshift)
+        scope = stars.typical(population.scope(columns, values))
+        return stage(scope) if log_masses is None else stage(log_masses, scope)
+
+    return over_draws(one, draws)
 
 
 def growth_record(fit: PosteriorCurves) -> dict[str, float | None]:

@@ -12,6 +12,8 @@ from bhpop.runtime.runner import Scheduler
 from bhpop.sbi_runs.estimator import Estimator
 from bhpop.sbi_runs.evidence import ESTIMATES, log_evidences, simulate_near
 
+CHECKED_DRAWS = 1000
+
 
 def neural_bayes_factors(
     networks: Mapping[str, Estimator], events: Catalog, rng: np.random.Generator, cluster: Scheduler
@@ -27,7 +29,7 @@ def neural_bayes_factors(
             raise InputError(f"{label}: was trained for other spins than {first_label}")
     observed, chosen = first.summaries.of_events(events), networks.values()
     for network in chosen:
-        network.require_familiar(events, observed)
+        network.checked_draws(events, observed, CHECKED_DRAWS, rng)
 
     def basis(features: np.ndarray) -> np.ndarray:
         return np.hstack([network.activations(features) for network in chosen])

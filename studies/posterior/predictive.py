@@ -13,6 +13,7 @@ from bhpop.catalogs.posterior import Posterior, quantiles
 from bhpop.likelihood.exact import Likelihood
 from bhpop.runtime.errors import InputError
 from bhpop.studies.posterior.redshift_bins import HEAVY, split_masses
+from bhpop.studies.posterior.reweighting import picked_sources
 
 BINS = ("low", "high")
 REFERENCE_EVENTS, MIN_EVENTS = 2000, 4
@@ -43,27 +44,15 @@ class Predictions:
         cls, likelihood: Likelihood, posterior: Posterior, count: int, rng: np.random.Generator
     ) -> Predictions:
         """For `count` draws of the posterior."""
-        points, events = likelihood.full.samples, len(likelihood.events)
+        events = len(likelihood.events)
         if events < MIN_EVENTS:
             raise InputError(f"predictive checks take at least {MIN_EVENTS} events, not {events}")
         values = likelihood.model.values_of(posterior.spread(count).draws)
         # The sum that each pick comes from: the events in turn, then the injections.
         owners = np.minimum(np.arange(2 * events + max(REFERENCE_EVENTS, 4 * events)), events)
-        first, last = points.starts[owners], (points.starts + points.sizes - 1)[owners]
-        picks = []
-        for some in likelihood.full.resolved(values).normalised_weights(values):
-            for shares in some:
-                running = np.cumsum(shares, dtype=float)
-                before = running[first] - shares[first]
-                levels = before + rng.random(len(owners)) * (running[last] - before)
-                picks.append(np.searchsorted(running, levels).clip(first, last))
-        parts = np.split(np.array(picks), [events, 2 * events], axis=1)
-        return cls(
-            *(
-                Catalogs(*(points.columns[n][p].astype(float) for n in Catalogs._fields))
-                for p in parts
-            )
-        )
+        columns = picked_sources(likelihood, values, owners, rng)
+        parts = (np.split(columns[name], [events, 2 * events], axis=1) for name in Catalogs._fields)
+        return cls(*map(Catalogs, *parts, strict=True))
 
     def statistics(self, catalogs: Catalogs) -> dict[str, np.ndarray]:
         """One value of each for every draw."""

@@ -63,6 +63,7 @@ def _quadrature(
     """Even points in (z, m1, gap), spread along each axis roughly as the mergers are."""
     limits, grid = model.limits, np.linspace(0, 1, 257)
     span = np.log(limits.max_mass / limits.min_mass)
+    cosmology = model.population.cosmology_at(model.complete(values))
     spacings = np.tile(grid, (3, 1))
     for size in (2**15, 2**16, count):
         even = even_points(size, 3).T
@@ -71,7 +72,7 @@ def _quadrature(
         z, mass_1 = limits.max_redshift * cube[0], limits.min_mass * np.exp(span * cube[1])
         gap = span * cube[2] ** 3
         log_rate = model.log_rate(values, mass_1, mass_1 * np.exp(-gap), z)[0]
-        log_rate += model.cosmology.log_spacetime_volume(z) - gap
+        log_rate += cosmology.log_spacetime_volume(z) - gap
         weights = np.exp(log_rate - log_rate.max()) * (mass_1 * cube[2]) ** 2 * stretch
         for axis, column in enumerate(cube):
             shares = np.histogram(column, grid, weights=weights)[0] / weights.sum()

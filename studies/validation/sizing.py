@@ -34,9 +34,10 @@ class MockData(NamedTuple):
 def _pilot_events(mock: MockCatalog, rng: np.random.Generator) -> tuple[Catalog, np.ndarray]:
     """Noise can put nearly all of a posterior beyond the limits; it then gets more samples."""
     counts, model = np.full(len(mock), PILOT_SAMPLES), mock.model
+    cosmology = model.population.cosmology_at(mock.values)
     while True:
         events = mock.events(counts, rng)
-        sources = (event.samples.source_frame(model.cosmology) for event in events)
+        sources = (event.samples.source_frame(cosmology) for event in events)
         outside = np.array([not model.limits.contain(*source[:3]).any() for source in sources])
         if not outside.any() or counts.max() >= MAX_SAMPLES_PER_EVENT:
             return events, counts
