@@ -25,7 +25,14 @@ from bhpop.populations.core.formula import Draws, Formula, draw_count
 from bhpop.populations.core.numerics import Array
 from bhpop.populations.core.population import Population
 from bhpop.populations.core.prior_map import PriorMap
-from bhpop.populations.core.priors import as_parameters, describe_prior, upright, with_parents
+from bhpop.populations.core.priors import (
+    Parameter,
+    as_parameters,
+    describe_prior,
+    upright,
+    with_parents,
+    without_unit,
+)
 from bhpop.populations.redshift.cosmology import COSMOLOGICAL, LVK_NAME, choose_cosmology
 from bhpop.populations.redshift.frames import Frames
 from bhpop.runtime.compute import random_generator, using
@@ -135,7 +142,7 @@ class Model:
                 )
         for name, parameter in self.parameters.items():
             if parameter.fixed:
-                _check_domain(name, np.ravel(parameter.prior), parameter.domain)
+                _check_domain(name, np.ravel(parameter.prior), parameter)
                 # An unused value is harmless, unless it was meant to fix another parameter.
                 if name not in needed and get_close_matches(
                     name, self.free_parameters, cutoff=0.85
@@ -210,14 +217,19 @@ class Model:
         for name in priors.keys() - known.keys():
             raise unknown("parameter", name, known)
         changed = {name: replace(known[name], prior=prior) for name, prior in priors.items()}
-        return replace(self, parameters={**self.parameters, **changed})
+        copy = replace(self, parameters={**self.parameters, **changed})
+        for name in priors:
+            listed = isinstance(copy.parameters[name].prior, tuple)
+            if listed and not np.shape(self.prior_map.medians.get(name, 0)):
+                raise InputError(f'{name} is one number; for a range, write "Uniform(low, high)"')
+        return copy
 
     def taking(self, values: Mapping[str, Any] | None) -> Model:
         """A copy with default priors for any cosmological `values` that it has no parameter for."""
         priors = {}
         for name in [n for n in COSMOLOGICAL if n in (values or {}) and n not in self.parameters]:
             usual, given = COSMOLOGICAL[name], _numbers((values or {})[name])
-            _check_domain(name, given, usual.domain)
+            _check_domain(name, given, usual)
             priors[name] = dist.Uniform(min(usual.prior.low, *given), max(usual.prior.high, *given))
         return self.with_priors(**priors) if priors else self
 
@@ -246,7 +258,8 @@ class Model:
         meaning. A vector is given whole, or by element as NAME[ELEMENT]; a Dirichlet's other
         shares then fill up to 1.
         """
-        values, known = values or {}, [*self.parameters, *self.column_names(self.parameters)]
+        values = {name: without_unit(name, value) for name, value in (values or {}).items()}
+        known = [*self.parameters, *self.column_names(self.parameters)]
         for name in values.keys() - known:
             raise unknown("parameter", name, dict.fromkeys(known))
         if not self.parameters:
@@ -282,7 +295,7 @@ class Model:
                 column[:, ~given] *= rest[:, None]
             if not np.allclose(column.sum(axis=1), 1, atol=1e-3) or column.min() < 0:
                 raise InputError(f"the shares in {name} must be positive, and add up to 1")
-        _check_domain(name, column, parameter.domain)
+        _check_domain(name, column, parameter)
         return column
 
     def typical(self, name: str) -> Any:
@@ -428,12 +441,12 @@ def _numbers(given: Any) -> np.ndarray:
         raise InputError(_NOT_NUMBERS) from error
 
 
-def _check_domain(name: str, column: np.ndarray, domain: tuple[float, float]) -> None:
+def _check_domain(name: str, column: np.ndarray, parameter: Parameter) -> None:
     # Single precision holds nothing larger.
-    low, high = np.clip(domain, -1e38, 1e38)
+    low, high = np.clip(parameter.domain, -1e38, 1e38)
     bad = ~((column >= low) & (column <= high))
     if bad.any():
         raise InputError(
             f"{name} = {column[bad][0]:g} has no meaning; it must be a finite number from "
-            f"{low:g} to {high:g}"
+            f"{low:g} to {high:g} {parameter.unit}".rstrip()
         )

@@ -155,6 +155,13 @@ def test_a_components_own_parameter_is_not_the_cosmologys():
         (lambda: bhpop.model(SIRENS, priors={"H0": "Uniform(0, 99)"}), "leaves the range"),
         (lambda: bhpop.model(SIRENS, priors=WIDE).complete({"H0": 150}), "outside its prior"),
         (lambda: bhpop.model(SIRENS, priors={"h0": 70}), "choose from H0"),
+        (lambda: bhpop.model(SIRENS, priors={"H0": (20, 140)}), "H0 is one number"),
+        (lambda: bhpop.model(SIRENS, priors={"centre": "[20, 40]"}), "centre is one number"),
+        (
+            lambda: replace(SIRENS, parameters={"centre": 30, "H0": [20, 140]}).complete(),
+            "one number",
+        ),
+        (lambda: bhpop.model(SIRENS, cosmology=FlatwCDM(0.7, 0.3)), "H0 must be from"),
         (lambda: bhpop.model(SIRENS, cosmology="H0=70,Om0=3"), "Om0 must be from"),
         (
             lambda: bhpop.model(SIRENS, cosmology=LambdaCDM(70, 0.3, 0.5), priors={"H0": 70}),

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from astropy import units
 from astropy.cosmology import FlatLambdaCDM
 from scipy import integrate, stats
 
@@ -210,7 +211,21 @@ def test_other_stages_draw_as_their_density_says(make):
             lambda: bhpop.merger_history(delays=bhpop.density(lambda redshift: redshift)),
             "delays may take no column other than delay_time",
         ),
-        (lambda: bhpop.progenitor_model("mine", remnant=remnants.farmer_2019), "merger_history"),
+        (lambda: bhpop.merger_history(delays=bhpop.density(lambda tau: tau)), "delay_time"),
+        (
+            lambda: bhpop.progenitor_model("mine", remnant=lambda progenitor_mass, metallicity: 1),
+            "merger_history",
+        ),
+        (
+            lambda: bhpop.progenitor_model(
+                "mine", remnant=remnants.farmer_2019, parameters={"metallicity": 0}
+            ),
+            "metallicity = 0 has no meaning",
+        ),
+        (lambda: MODEL.complete({"log10_metal_cut": 0.002}), "has no meaning"),
+        (lambda: MODEL.complete({"delay_min": 0.05}), "10000 Myr"),
+        (lambda: MODEL.complete({"delay_min": 5 * units.Gyr}), "bare number"),
+        (lambda: MODEL.with_priors(delay_min=5 * units.Gyr), "bare number"),
         (
             lambda: bhpop.progenitor_model(
                 "mine", remnant=lambda progenitor_mass, metallicity, redshift: 1, rate=MODEL.rate

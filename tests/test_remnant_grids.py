@@ -34,11 +34,19 @@ def test_between_tracks_the_pile_up_and_the_gap_move(files):
             assert np.mean(np.abs(found - expected) > 0.05) < 0.002
 
 
-def test_a_track_with_no_branch_above_the_gap_puts_no_black_holes_in_it(files):
-    np.savetxt(files[1], track(1.4)[:6])
+@pytest.mark.parametrize("rows", [4, 6])
+def test_a_track_with_no_branch_above_the_gap_puts_no_black_holes_in_it(files, rows):
+    np.savetxt(files[1], track(1.4)[:rows])
     table = RemnantTable(files, axes={"x": [0, 1]})
-    found = table(MASSES, x=np.linspace(0, 1, 11)[:, None])
-    assert np.mean((found > 56.01) & (found < 119)) < 1e-3
+    found = table(np.linspace(20, 200, 30_001), x=np.linspace(0, 1, 11)[:, None])
+    assert not np.any((found > 56.01) & (found < 119))
+
+
+def test_an_island_in_the_gap_is_not_lined_up_with_the_branch_above_it(files):
+    island = [[79, 0], [80, 30], [81, 30], [82, 30], [83, 0], [84, 0]]
+    np.savetxt(files[0], np.vstack([track(1.0), island]))
+    table = RemnantTable(files, axes={"x": [0, 1]})
+    assert table(MASSES[MASSES < 129 * 1.2], x=0.5).max() < 48.01
 
 
 def test_two_axes_from_files_and_a_column(tmp_path):
@@ -48,7 +56,9 @@ def test_two_axes_from_files_and_a_column(tmp_path):
         np.savetxt(path, np.vstack(rows), delimiter=",", header="wind,Mzams,Mrem", comments="")
     table = RemnantTable(paths, axes={"carbon": [-1, 1], "wind": "wind"})
     assert table(45 * 1.25, carbon=0, wind=1.5) == pytest.approx(50, abs=0.01)
-    assert np.isnan(table(45.0, carbon=1.1, wind=1))
+    assert np.isnan(table(45.0, carbon=jnp.asarray(1.1), wind=1))
+    with pytest.raises(bhpop.BhpopError, match="carbon must be from -1 to 1"):
+        table(45.0, carbon=1.1, wind=1)
     model = bhpop.progenitor_model("grid", remnant=table)
     assert model.settings()["priors"]["wind"] == "Uniform(0, 2)"
     with pytest.raises(bhpop.BhpopError, match="leaves the range"):
@@ -62,17 +72,20 @@ def test_two_axes_from_files_and_a_column(tmp_path):
     [
         ({"x": [1]}, "one number for each of the 2 file"),
         ({"x": ["low", "high"]}, "one number for each"),
-        ({"x": [1, 1]}, "is the second track there"),
+        ({"x": [1, 1]}, "has two tracks"),
         ({"x": [0, 1], "y": [0, 1]}, "full grid"),
         ({"metallicity": [-2, -1]}, "is a metal fraction"),
         ({"x": "Z"}, "has no column 'Z'"),
-        ({"log Z": [0, 1]}, "argument's name"),
+        ({"a b": [0, 1]}, "argument's name"),
+        ({"Z": [0.001, 0.01]}, 'call the axis "metallicity"'),
+        ({"metalicity": [0.001, 0.01]}, 'call the axis "metallicity"'),
+        ({"sigma": [0.1, 0.2]}, "sigma is already a parameter"),
         (None, "a list of them with axes="),
     ],
 )
 def test_a_mistake_is_named(files, axes, message):
     with pytest.raises(bhpop.BhpopError, match=message):
-        RemnantTable(files, axes=axes)
+        bhpop.progenitor_model("grid", remnant=RemnantTable(files, axes=axes))
 
 
 def farmer(data, study, axes):

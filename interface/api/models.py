@@ -8,6 +8,7 @@ from bhpop.populations import registry
 from bhpop.populations.core.formula import Formula
 from bhpop.populations.core.priors import describe_prior
 from bhpop.populations.model import Model
+from bhpop.populations.redshift.cosmology import LVK_NAME
 from bhpop.populations.slots import RATE_LAWS, SPINS
 from bhpop.reports.tables.text import TextTable
 
@@ -41,4 +42,5 @@ def _table(model: Model) -> TextTable:
         [name, "", "derived", "", "from " + ", ".join(Formula(f).inputs)]
         for name, f in model.derived.items()
     ]
-    return TextTable((model.name, "unit", "prior", "typical", model.description), rows)
+    note = f"The cosmology is {model.cosmology.name}." * (model.cosmology.name != LVK_NAME)
+    return TextTable((model.name, "unit", "prior", "typical", model.description), rows, note)

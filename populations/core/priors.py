@@ -151,7 +151,7 @@ def as_prior(name: str, choice: Any) -> Prior:
             parents,
             "a function of " + ", ".join(["{}"] * len(parents)),
         )
-    values = np.asarray(choice)
+    values = np.asarray(without_unit(name, choice))
     if values.dtype.kind not in "iuf" or values.ndim > 1:
         raise InputError(
             f'the prior of {name} must be a number or a distribution, such as "Uniform(0, 4)"'
@@ -159,6 +159,13 @@ def as_prior(name: str, choice: Any) -> Prior:
     if not np.isfinite(values).all():
         raise InputError(f"{name} must be finite, not {choice}")
     return tuple(values.astype(float).tolist()) if values.ndim else float(values)
+
+
+def without_unit(name: str, value: Any) -> Any:
+    """`value`, unless it has an astropy unit, which NumPy would drop."""
+    if str(getattr(value, "unit", "")):
+        raise InputError(f"give {name} as a bare number, in the unit that `bhpop models` lists")
+    return value
 
 
 def _parse(name: str, text: str) -> Any:

@@ -145,7 +145,17 @@ def flat_name(values: Mapping[str, float]) -> str:
 def _from_astropy(name: str, given: Any) -> Cosmology:
     values = {"H0": given.H0.value, "Om0": 1 - given.Ode0, "w0": given.w(0.0)}
     values = {key: float(value) for key, value in values.items()}
+    _require_meaning(name, {"H0": values["H0"]})
     return FixedCosmology(name, values, given.efunc, float(given.Ok0))
+
+
+def _require_meaning(name: str, values: Mapping[str, float]) -> None:
+    for key, value in values.items():
+        (low, high), unit = COSMOLOGICAL[key].domain, COSMOLOGICAL[key].unit
+        if not low <= value <= high:
+            raise InputError(
+                f"cosmology {name!r}: {key} must be from {low:g} to {high:g} {unit}".strip()
+            )
 
 
 def _flat_expansion(matter: Array, state: Array, redshift: Array) -> Array:
@@ -155,10 +165,7 @@ def _flat_expansion(matter: Array, state: Array, redshift: Array) -> Array:
 
 def _flat(name: str, given: Mapping[str, float]) -> Cosmology:
     values = {key: given.get(key.lower(), usual.typical) for key, usual in COSMOLOGICAL.items()}
-    for key, value in values.items():
-        low, high = COSMOLOGICAL[key].domain
-        if not low <= value <= high:
-            raise InputError(f"cosmology {name!r}: {key} must be from {low:g} to {high:g}")
+    _require_meaning(name, values)
     return FixedCosmology(name, values, partial(_flat_expansion, values["Om0"], values["w0"]))
 
 
@@ -166,10 +173,10 @@ def _flat(name: str, given: Mapping[str, float]) -> Cosmology:
 def _named(name: str) -> Cosmology:
     if name.lower() == LVK_NAME.lower():
         return _flat(LVK_NAME, {})
-    number = r"-?(?:\d+\.?\d*|\.\d+)"
-    pattern = f"h0=(?P<h0>{number}),om0=(?P<om0>{number})(?:,w0=(?P<w0>{number}))?"
-    if flat := re.fullmatch(pattern, name.replace(" ", ""), re.I):
-        return _flat(name, {key: float(x) for key, x in flat.groupdict().items() if x})
+    entry, text = r"(h0|om0|w0)=(-?(?:\d+\.?\d*|\.\d+))", name.replace(" ", "").lower()
+    given = dict(re.findall(entry, text))
+    if re.fullmatch(f"{entry}(,{entry})*", text) and len(given) == text.count("="):
+        return _flat(name, {key: float(value) for key, value in given.items()})
     # This import would add a tenth to the time of a whole fit.
     from astropy.cosmology import realizations
 

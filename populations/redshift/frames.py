@@ -40,6 +40,8 @@ class Frames:
         # A prior that depends on others may be widest at any of their ends.
         signs = np.random.default_rng(0).choice([-1, 1], (256, priors.dimensions))
         ends = priors.values(REACH * np.vstack([signs, -signs]))
+        for name in (name for name in names if ends[name].ndim > 1):
+            raise InputError(f'{name} is one number; for a range, write "Uniform(low, high)"')
         return cls(reference, {n: (float(ends[n].min()), float(ends[n].max())) for n in names})
 
     def require_within(self, draws: Draws) -> None:

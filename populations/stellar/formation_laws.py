@@ -60,7 +60,12 @@ def van_son_metallicities(metallicity: Array, redshift: Array) -> Array:
 
 @log_density(
     log10_metal_cut=uniform(
-        -3.5, -1.5, -2.3, r"\log_{10} Z_\mathrm{cut}", "log₁₀ Z at which the yield has halved"
+        -3.5,
+        -1.5,
+        -2.3,
+        r"\log_{10} Z_\mathrm{cut}",
+        "log₁₀ Z at which the yield has halved",
+        domain=(-7.0, -0.5),
     )
 )
 def metal_poor_yield(metallicity: Array, log10_metal_cut: Array) -> Array:
@@ -71,7 +76,7 @@ def metal_poor_yield(metallicity: Array, log10_metal_cut: Array) -> Array:
 @log_density(
     delay_slope=uniform(0, 2.5, 1.0, r"\alpha_\tau", "delays fall as τ^−delay_slope"),
     delay_min=Parameter(
-        dist.LogUniform(10, 2000), 50.0, "Myr", "shortest delay", (1.0, 1e4), r"\tau_\mathrm{min}"
+        dist.LogUniform(10, 2000), 50.0, "Myr", "shortest delay", (3.0, 1e4), r"\tau_\mathrm{min}"
     ),
 )
 def power_law_delays(delay_time: Array, delay_slope: Array, delay_min: Array) -> Array:

@@ -168,4 +168,7 @@ def merger_history(
                 f"{stage.name} takes {column}, but {role} may take no column other than "
                 + " and ".join(sorted(allowed - {"log1p_redshift"}))
             )
+    for stage, column in ((metallicities, "metallicity"), (delays, "delay_time")):
+        if column not in stage.inputs:
+            raise ModelError(f"{stage.name} must take the argument {column}")
     return MergerHistory(*stages, parameters=merged_parameters(stages))

@@ -19,6 +19,7 @@ from bhpop.populations.redshift.rates import madau_dickinson_rate
 from bhpop.populations.stellar.history import MergerHistory, merger_history
 from bhpop.populations.stellar.metallicity import MetallicityPopulation
 from bhpop.populations.stellar.population import TAPER_START, ProgenitorPopulation
+from bhpop.populations.stellar.remnant_tracks import means_metallicity
 from bhpop.runtime.errors import ModelError, unknown
 
 BREAK_MASS = 20.0
@@ -159,7 +160,10 @@ def progenitor_model(
     for option in options.keys() - known:
         raise unknown("option", option, known)
     if isinstance(remnant, str | Path):
-        raise ModelError(f"{name}: for a file, write remnant=bhpop.RemnantTable({str(remnant)!r})")
+        raise ModelError(
+            f"{name}: for a file, write remnant=bhpop.RemnantTable({str(remnant)!r}); published "
+            "maps are functions in bhpop.remnants"
+        )
     if isinstance(remnant, Component):
         raise ModelError(f"{name}: a remnant map is a plain function; remove its decorator")
     chain = ProgenitorPopulation(progenitors, Formula(remnant), second_generation=second_generation)
@@ -183,7 +187,7 @@ def progenitor_model(
     chosen = defaults | dict(parameters or {})
     chosen = {**progenitors.parameters, **chain.parameters, **chosen}
     _check_stages(name, chain, chosen)
-    _refuse_shared_names(name, chain, pairing, rate, parameters or {})
+    _refuse_shared_names(name, chain, pairing, rate, {**chain.parameters, **(parameters or {})})
     derived = {"kappa": DERIVED["kappa"]} if rate == madau_dickinson_rate else {}
     if chain.single_peaked:
         derived = {"m_bh_max": DERIVED["m_bh_max"], **derived}
@@ -206,6 +210,7 @@ def _check_stages(name: str, chain: ProgenitorPopulation, parameters: Mapping[st
         for argument in set(stage.inputs) - {"progenitor_mass", origin, "limits", *parameters}:
             hint = "; give it a value in `parameters`, or let stars have many with "
             hint = f"{hint}rate=bhpop.merger_history()" * (argument == "metallicity")
+            hint += "; call it metallicity" * means_metallicity(argument)
             raise ModelError(
                 f"{name}: the argument {argument!r} of {stage.name} is not progenitor_mass, "
                 f"{origin} or a parameter with a prior{hint}"

@@ -15,6 +15,7 @@ from bhpop.populations.core.priors import SOLAR_MASS, Parameter, uniform
 MAX_NEUTRON_STAR, NEUTRINO_LOSS = 2.5, 0.1
 # No core above this leaves a black hole below the pair-instability gap.
 HEAVIEST_CORE = 100.0
+METALLICITY = Parameter(0.001, description="metal fraction", domain=(1e-7, 0.05), label="Z")
 # COMPAS's fit of remnant over helium core. Its terms nearly cancel, so it is centred on its range.
 _MARCHANT = Polynomial(
     [
@@ -96,7 +97,7 @@ def fryer_2022(progenitor_mass: Array, f_mix: Array, star_mass: Array = None) ->
     return gravitational_mass(jnp.minimum(_star(core, star_mass), baryonic))
 
 
-@_recipe(gap=True)
+@_recipe(gap=True, metallicity=METALLICITY)
 def farmer_2019(progenitor_mass: Array, metallicity: Array, star_mass: Array = None) -> Array:
     """Pulsational pair instability. It was fitted for Z from 10⁻⁵ to 0.003."""
     core = progenitor_mass
@@ -107,6 +108,7 @@ def farmer_2019(progenitor_mass: Array, metallicity: Array, star_mass: Array = N
 
 @_recipe(
     gap=True,
+    metallicity=METALLICITY,
     core_shift=uniform(
         -20, 10, 0.0, r"\Delta M_\mathrm{shift}", "shift of the pulsing cores", unit=SOLAR_MASS
     ),

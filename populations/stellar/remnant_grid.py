@@ -13,11 +13,15 @@ import numpy as np
 from bhpop.populations.core.numerics import Array, bracket, namespace
 from bhpop.populations.stellar.remnant_curve import LIGHTEST_IN_GAP
 from bhpop.populations.stellar.remnant_files import Column, Grid
-from bhpop.populations.stellar.remnant_tracks import HEAVIEST_NEUTRON_STAR, chosen_rows
+from bhpop.populations.stellar.remnant_tracks import (
+    HEAVIEST_NEUTRON_STAR,
+    chosen_rows,
+    means_metallicity,
+)
 from bhpop.runtime.errors import InputError
 
-# Between one landmark and the next. A jump is blurred over one of these.
-CELLS = 4096
+# Between one landmark and the next. Remnants that differ by more M☉ across one are not joined.
+CELLS, JUMP = 4096, 1.0
 STRETCHES = 4
 type Place = tuple[float, ...]
 
@@ -25,6 +29,8 @@ type Place = tuple[float, ...]
 def axes_of_files(place: str, axes: Mapping[str, Any], files: int) -> list[dict[str, Any]]:
     """Each file's axes, with its own number, as a tuple of one, in the place of any list."""
     each: list[dict[str, Any]] = [{} for _ in range(files)]
+    for name in filter(means_metallicity, map(str, axes)):
+        raise InputError(f'{place}: call the axis "metallicity", not "{name}", and give Z itself')
     try:
         for name, axis in axes.items():
             if not name.isidentifier() or name == "progenitor_mass":
@@ -76,11 +82,21 @@ def _landmarks(knots: np.ndarray) -> np.ndarray:
     black_holes = np.maximum.accumulate(remnants) > HEAVIEST_NEUTRON_STAR
     empty = np.flatnonzero((remnants == 0) & black_holes & (masses > LIGHTEST_IN_GAP))
     start = empty[0] if len(empty) else len(masses) - 1
-    resumed = np.flatnonzero(remnants[start:] > 0)
-    stop = start + max(int(resumed[0]) - 1, 0) if len(resumed) else -1
+    # An island of black holes may lie inside the gap, which ends at the last star to leave nothing.
+    inside = empty[empty < np.flatnonzero(remnants)[-1]]
+    stop = inside[-1] if len(inside) else -1
     # A flat top counts by its middle.
     top = masses[: start + 1][remnants[: start + 1] == remnants[: start + 1].max()]
     return np.array([masses[0], top[len(top) // 2], masses[start], masses[stop], masses[-1]])
+
+
+def _stretched(knots: np.ndarray) -> np.ndarray:
+    """The remnants at even steps from each landmark to the next."""
+    along, marks = np.linspace(0, STRETCHES, STRETCHES * CELLS + 1), _landmarks(knots)
+    masses = np.interp(along, range(STRETCHES + 1), marks)
+    # A track that ends before any gap has nothing to add to other tracks' branches above it.
+    ended = (along > 2) & (marks[2] == marks[-1])
+    return np.where(ended, 0, np.interp(masses, *knots.T))
 
 
 class RemnantGrid:
@@ -89,10 +105,12 @@ class RemnantGrid:
     def __init__(self, place: str, axes: list[str], tracks: Mapping[Place, np.ndarray]) -> None:
         self.values = dict(zip(axes, map(np.unique, zip(*tracks, strict=True)), strict=True))
         for name, values in self.values.items():
-            if len(values) < 2 or (name == "metallicity" and not 0 < values[0] < values[-1] < 1):
+            if len(values) < 2:
+                raise InputError(f"{place}: has only one {name}; an axis needs two or more")
+            if name == "metallicity" and not 0 < values[0] < values[-1] < 1:
                 raise InputError(
-                    f"{place}: {name} has the values {values.tolist()}; an axis needs two or more, "
-                    "and a metallicity is a metal fraction, such as 0.002"
+                    f"{place}: a metallicity is a metal fraction, such as 0.002, not "
+                    f"{values.tolist()}"
                 )
         places = list(product(*(values.tolist() for values in self.values.values())))
         for missing in (own for own in places if own not in tracks):
@@ -100,26 +118,26 @@ class RemnantGrid:
             raise InputError(f"{place}: has no track at {at}; the axes must make a full grid")
         self._landmarks = np.array([_landmarks(tracks[own]) for own in places])
         self.progenitor_range = float(self._landmarks.min()), float(self._landmarks.max())
-        along = np.linspace(0, STRETCHES, STRETCHES * CELLS + 1)
-        self._remnants = np.array(
-            [
-                np.interp(np.interp(along, range(STRETCHES + 1), marks), *tracks[own].T)
-                for own, marks in zip(places, self._landmarks, strict=True)
-            ]
-        )
+        self._remnants = np.array([_stretched(tracks[own]) for own in places])
 
     def _corners(self, given: Mapping[str, Array]) -> list[tuple[Array, Array]]:
         """The number and the weight of each track around those values."""
         corners: list[tuple[Array, Array]] = [(0, 1.0)]
         for name, values in self.values.items():
             xp, size = namespace(value := given[name]), len(values)
-            scale = xp.log if name == "metallicity" else xp.asarray
+            # Stars span all metallicities, and take the nearest track's. A parameter must not.
+            scale, (low, high) = (
+                xp.asarray,
+                values[[0, -1]] + 1e-5 * np.ptp(values) * np.array([-1, 1]),
+            )
+            if name == "metallicity":
+                scale, low, high = xp.log, 0, 1.001
+            valid = (xp.asarray(value) > low) & (xp.asarray(value) < high)
+            if xp is np and not valid.all():
+                raise InputError(f"this table's {name} must be from {low:.3g} to {high:.3g}")
             position = xp.interp(scale(value), scale(values.copy()), np.arange(size, dtype=float))
             below, share = bracket(position, 0, size - 1, size)
-            # Stars span all metallicities, and take the nearest track's. A parameter must not.
-            if name != "metallicity":
-                beyond = abs(xp.clip(value, values[0], values[-1]) - value) > 1e-5 * np.ptp(values)
-                share = xp.where(beyond, np.nan, share)
+            share = xp.where(valid, share, np.nan)
             sides = (below, 1 - share), (below + 1, share)
             corners = [(n * size + i, w * v) for n, w in corners for i, v in sides]
         return corners
@@ -140,7 +158,8 @@ class RemnantGrid:
         found = []
         for track, weight in corners:
             left, right = (xp.take(table, track * size + cell + step) for step in (0, 1))
-            found.append((left + share * (right - left), weight))
+            jumps = abs(right - left) > JUMP
+            found.append((left + xp.where(jumps, share.round(), share) * (right - left), weight))
         remnant, votes = 0.0, 0.0
         for low, high in ((-1, 0), (0, HEAVIEST_NEUTRON_STAR), (HEAVIEST_NEUTRON_STAR, np.inf)):
             alike = [(own, weight * ((own > low) & (own <= high))) for own, weight in found]

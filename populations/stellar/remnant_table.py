@@ -72,7 +72,7 @@ class RemnantTable:
             for at, chosen in tracks_along(grid, where, own_axes).items():
                 label = f"{one} at {dict(zip(axes, at, strict=True))}" if axes else str(one)
                 if at in tracks:
-                    raise InputError(f"{label}: is the second track there")
+                    raise InputError(f"{label}: has two tracks; give each its own values")
                 table = chosen_rows(grid, chosen)
                 progenitors, remnants = map(table.numbers, names)
                 _check_masses(label, progenitors, remnants)

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,13 @@ HEAVIEST_NEUTRON_STAR = 3.0
 _INPUT = re.compile(r"z|zini|zinit|met|metallicity|feh|logz|track")
 _OUTCOME = re.compile(r"(stellar|remnant|rem|final|sn)?(fate|state|type|outcome)|kstar")
 SHOWN_VALUES = 12
+
+
+def means_metallicity(name: str) -> bool:
+    """Whether this is another name for it, which bhpop would take for a parameter's."""
+    plain = plain_name(name)
+    alike = _INPUT.fullmatch(plain) or get_close_matches(plain, ["metallicity"], cutoff=0.85)
+    return bool(alike) and name != "metallicity" and plain != "track"
 
 
 def chosen_rows(grid: Grid, where: Mapping[Column, Any]) -> Table:
