@@ -6,6 +6,7 @@ from bhpop.likelihood.evaluator import Evaluator
 from bhpop.populations.core.formula import select_draws
 
 ZOOMS, STEPS = 4, 8
+UNDETECTED_SHARE = 1e-4
 
 
 def find_hard_edge(full: Evaluator, typical: np.ndarray) -> str | None:
@@ -20,7 +21,12 @@ def find_hard_edge(full: Evaluator, typical: np.ndarray) -> str | None:
         latent[:, axis] = np.quantile(typical[:, axis], np.linspace(0.02, 0.98, STEPS))
         shares = next(full.normalised_weights(model.prior_map.values(latent)))
         # Samples that never matter cannot bias anything.
-        rows = np.flatnonzero(shares.max(axis=0) * np.repeat(points.sizes, points.sizes) > 0.01)
+        matter = shares.max(axis=0) * np.repeat(points.sizes, points.sizes) > 0.01
+        # Nor can injections that leave the population where next to nothing is detected.
+        leaving = (shares.min(axis=0) == 0) & (np.arange(len(matter)) >= points.starts[-1])
+        if shares[:, leaving].sum(axis=1).max() < UNDETECTED_SHARE:
+            matter &= ~leaving
+        rows = np.flatnonzero(matter)
         columns = select_draws(points.columns, rows)
         log_scale = None
         for _ in range(ZOOMS + 1):

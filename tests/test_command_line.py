@@ -146,7 +146,7 @@ def test_simulate_fit_and_compare_beside_a_users_own_likelihood_module(tmp_path)
 
 def test_models_lists_parameters_units_and_priors(capsys):
     assert main(["models"]) == 0
-    (line, _) = (row for row in capsys.readouterr().out.splitlines() if row.startswith("m_tr "))
+    line, *_ = (row for row in capsys.readouterr().out.splitlines() if row.startswith("m_tr "))
     assert "M☉" in line and "TruncatedNormal(35, 5, low=20, high=50)" in line
 
 

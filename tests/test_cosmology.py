@@ -201,6 +201,15 @@ def test_forward_draws_follow_the_density_in_another_cosmology(name):
 
 
 @pytest.mark.validate
+def test_the_information_gives_the_width_of_h0_that_fits_give():
+    model = bhpop.model(SIRENS, priors={"H0": WIDE["H0"], "centre": "Uniform(20, 40)"})
+    options = {"values": {"H0": 90}, "detector": "o4b", "sizes": [200], "precision_only": True}
+    (check,) = bhpop.forecast(model, catalogs=4, **options).info["checks"]
+    print(check)
+    assert check["width_ratios"]["H0"] == pytest.approx(1, abs=0.15)
+
+
+@pytest.mark.validate
 def test_ln_l_differences_match_gwpopulations_cosmological_model(real, reference, data, peer):
     model = bhpop.model("power-law-peak", priors=WIDE)
     likelihood = bhpop.Likelihood(model, *real("power-law-peak"))

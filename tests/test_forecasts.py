@@ -309,6 +309,7 @@ def test_a_forecast_of_format_1_opens_and_gains_intervals(tmp_path):
         bhpop.load_recovery(folder)
 
 
+@pytest.mark.validate
 def test_a_forecast_from_fits_keeps_the_observed_events_once(mock, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     mock.save("mock", report=False)
