@@ -131,7 +131,7 @@ def test_a_fit_finds_the_carbon_rate_in_farmers_table(data):
 
     fixed = {"sigma": 0.05, "dkappa": 3, "z_peak": 1.9}
     model = bhpop.progenitor_model("carbon", remnant=remnant, parameters=table.parameters | fixed)
-    mock = bhpop.simulate(model, {"sigma_c12": -0.6}, n_events=100)
+    mock = bhpop.simulate(model, {"sigma_c12": -0.6}, n_events=300)
     found = bhpop.fit(model, mock.events, mock.injections, effective_draws=500).posterior[
         "sigma_c12"
     ]
